@@ -38,3 +38,5 @@ class TemplateShape(msgspec.Struct, frozen=True):
 
     tools: ToolsAt = ToolsAt.AFTER_SYSTEM
     late_system: LateSystem = LateSystem.UNKNOWN
+    one_system_message: bool = False
+    """Whether two leading system messages are an error, as they are for Qwen3.5."""

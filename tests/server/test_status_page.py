@@ -440,7 +440,8 @@ def test_a_models_template_and_verdict_are_shown_and_every_table_fits_a_phone(pa
     page.wait("#models", "failed36 of 36 right as sent, 12 of 36 right second, 12 of 36 right before the last")
     assert page.texts("#models td")[:4] == ["m", engine.url, "after the first system message", "stays in place"]
     [view] = proxy.http.get("/admin/stats", headers=ADMIN).json()["traits"]
-    assert (view["template"], view["probe"]) == ({"tools": "after-first-system", "late_system": "in-place"}, "failed")
+    assert view["template"] == {"tools": "after-first-system", "late_system": "in-place", "one_system_message": False}
+    assert view["probe"] == "failed"
     page.wait("#latest", "last-message")
     too_wide = """return [...document.querySelectorAll('.card :is(td, pre, p, select, button)')]
       .filter((node) => node.getBoundingClientRect().right > node.closest('.card').getBoundingClientRect().right)

@@ -260,7 +260,8 @@ def most_cautious(traits: Sequence[Traits]) -> Traits:
     places = {each.template.tools for each in traits}
     tools = places.pop() if len(places) == 1 else ToolsAt.AFTER_SYSTEM
     late = min((each.template.late_system for each in traits), key=CAUTIOUS_FIRST.index, default=LateSystem.UNKNOWN)
-    return Traits(TemplateShape(tools, late), bool(traits) and all(each.late_system_passed for each in traits))
+    template = TemplateShape(tools, late, any(each.template.one_system_message for each in traits))
+    return Traits(template, bool(traits) and all(each.late_system_passed for each in traits))
 
 
 def _back_off(served: ServedModel, degradation: Degradation, cause: str) -> None:

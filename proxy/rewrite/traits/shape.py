@@ -58,7 +58,14 @@ def read_shape(renderings: Renderings) -> TemplateShape:
     baseline = renderings[BASELINE] or ""
     if not all(mark in baseline for mark in (SYSTEM, FIRST_USER, ASSISTANT, LAST_USER)):
         return TemplateShape()
-    return TemplateShape(_tools_at(renderings), _late_system(renderings, baseline))
+    return TemplateShape(_tools_at(renderings), _late_system(renderings, baseline), _refuses_second(renderings))
+
+
+def _refuses_second(renderings: Renderings) -> bool:
+    return any(
+        renderings[Case("usual", tools)] is not None and renderings[Case("second", tools)] is None
+        for tools in (False, True)
+    )
 
 
 def _tools_at(renderings: Renderings) -> ToolsAt:

@@ -112,7 +112,11 @@ def test_the_template_comes_from_the_engine_or_else_the_tokenizer(report, engine
     folder = models.save(tmp_path / "tokenizer", models.byte_level(), chat_template=templates.IN_PLACE)
     for flags in (("--upstream", engine.url), ("--tokenizer", folder)):
         [model] = report(lines(SHORT), *flags)["models"]
-        assert model["template"] == {"tools": "after-first-system", "late_system": "in-place"}
+        assert model["template"] == {
+            "tools": "after-first-system",
+            "late_system": "in-place",
+            "one_system_message": False,
+        }
     engine.stop()
     assert (
         "the engine did not show it" in report(lines(SHORT), "--upstream", engine.url)["models"][0]["template_source"]

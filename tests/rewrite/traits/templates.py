@@ -24,6 +24,7 @@ GATHERING = (
     + "{% for m in messages if m.role != 'system' %}" + TURN + "{% endfor %}" + ANSWER
 )  # fmt: skip
 RAISING = with_late("{{ raise_exception('System text must come first.') }}")
+RAISING_WITH_TOOLS = with_late("{% if tools %}{{ raise_exception('One system message.') }}{% endif %}" + TURN)
 DROPPING = with_late("")
 AS_USER = with_late("<|im_start|>user\n<system-note>{{ m.content }}</system-note><|im_end|>\n")
 WITHOUT_ROLE = with_late("{{ m.content }}\n")

@@ -16,6 +16,7 @@ SHAPES = {
     "TOOLS_LAST": ("last-user", "in-place"),
     "GATHERING": ("after-system", "gathered"),
     "RAISING": ("after-system", "refused"),
+    "RAISING_WITH_TOOLS": ("after-system", "refused"),
     "DROPPING": ("after-system", "refused"),
     "AS_USER": ("after-first-system", "refused"),
     "WITHOUT_ROLE": ("after-first-system", "refused"),
@@ -34,7 +35,7 @@ POSES = {
 
 def expected(name):
     tools, late_system = SHAPES[name]
-    return TemplateShape(ToolsAt(tools), LateSystem(late_system))
+    return TemplateShape(ToolsAt(tools), LateSystem(late_system), one_system_message=name.startswith("RAISING"))
 
 
 @pytest.mark.parametrize("name", SHAPES)
