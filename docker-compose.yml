@@ -8,6 +8,7 @@ services:
       WARMFRONT_UPSTREAM: ${WARMFRONT_UPSTREAM:-http://ollama:11434}
       WARMFRONT_REDIS: redis://redis:6379
       WARMFRONT_ADMIN_TOKEN: ${WARMFRONT_ADMIN_TOKEN:-}
+      WARMFRONT_ALLOWED_HOSTS: ${WARMFRONT_ALLOWED_HOSTS:-} # the name of a reverse proxy in front
       WARMFRONT_CACHE: ${WARMFRONT_CACHE:-}
       WARMFRONT_TOKENIZER: ${WARMFRONT_TOKENIZER:-}
       HF_TOKEN: ${HF_TOKEN:-} # for a gated tokenizer

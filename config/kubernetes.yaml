@@ -46,6 +46,8 @@ spec:
           image: warmfront:0.1.0 # built from the Dockerfile, and pushed to a registry of yours
           env:
             - {name: WARMFRONT_UPSTREAM, value: "http://127.0.0.1:8000"}
+            # The Service's names that end in .svc or .local need no entry. An Ingress's does.
+            # - {name: WARMFRONT_ALLOWED_HOSTS, value: llm.example.com}
             - name: WARMFRONT_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: warmfront, key: admin-token, optional: true}

@@ -13,6 +13,10 @@ upstream:
 host: 127.0.0.1
 port: 8400
 
+# Addresses and private names need no entry. Name the hosts of a reverse proxy, and the web pages that are clients.
+# allowed_hosts: [llm.example.com]
+# allowed_origins: [https://chat.example.com]
+
 # Without Redis, each process keeps its own cache in memory.
 # redis: redis://localhost:6379
 

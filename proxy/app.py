@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 
 from proxy.ahead.service import ReadAhead
 from proxy.cache.completions import CompletionCache
@@ -30,8 +30,10 @@ from proxy.rewrite.traits.service import ModelTraits
 from proxy.savings.service import Savings
 from proxy.server.body_budget import BodyBudget
 from proxy.server.endpoint import Application, Endpoint, Handler
+from proxy.server.guard import Guard
 from proxy.server.routes.admin import admin_routes
 from proxy.server.routes.completions import CompletionsRoute
+from proxy.server.routes.discovery import DiscoveryRoutes
 from proxy.server.routes.embeddings import EmbeddingsRoute
 from proxy.server.routes.health import Drain, health_routes
 from proxy.server.routes.ollama.table import ollama_routes
@@ -144,8 +146,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
                 logger.info("serving on %s:%d in front of %s", settings.host, settings.port, fleet.everything.name)
                 yield
 
+    guard = Guard(settings)
     app = Application(
         lifespan=lifespan,
+        dependencies=[Depends(guard.admit_to_page)],
         openapi_url=None,
         redirect_slashes=False,
         exception_handlers={Failure: _failure_response},
@@ -157,7 +161,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     body_budget = BodyBudget(settings.limits)
 
     def add(path: str, name: str, handler: Handler, method: str | None) -> None:
-        app.add_endpoint(method, path, Endpoint(name, handler, body_budget, client_timeouts, reporter))
+        app.add_endpoint(method, path, Endpoint(name, handler, guard, body_budget, client_timeouts, reporter))
 
     embedder = Embedder(settings.embeddings, store, metrics)
     embeddings = EmbeddingsRoute(pipeline, embedder, reporter, purges, settings.cache_ttl)
@@ -169,6 +173,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     add("/tokenize", "tokenize", side.tokenize, "POST")
     for route in ollama_routes(pipeline, embeddings, settings.manage_models):
         add(*route)
+    for page in DiscoveryRoutes(side, settings.guards_engines).routes():
+        add(*page)
     app.include_router(health_routes(fleet, metrics, drain))
     report = StatusReport(settings, fleet, store, rewriter, traits, reporter.activity, workers, metrics)
     app.include_router(admin_routes(settings, report, store, purges, workers))

@@ -1,6 +1,5 @@
 """Declares and loads the settings. Flags override environment variables, which override the file."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -27,6 +26,7 @@ from proxy.config.models import ModelOptions
 from proxy.config.redis_address import parse_address
 from proxy.config.redis_client import check_options
 from proxy.config.rewrite import RewriteOptions
+from proxy.config.sites import Hosts, Origins, one_or_many
 from proxy.config.tenants import TenantOptions
 from proxy.config.tokens import TokenOptions
 from proxy.config.upstream import Limits, Size, Timeouts, UpstreamOptions
@@ -67,6 +67,10 @@ class Settings(BaseSettings, Options):
 
     admin_token: Secret | None = None
     """Opens `/admin/`, which is off without it."""
+    allowed_hosts: Hosts = ()
+    """The public names under which clients reach Warmfront. Addresses and private names need no entry."""
+    allowed_origins: Origins = None
+    """The web pages that may use the API, besides those of this machine."""
     tenant_header: str | None = None
     """A header, set by a gateway that you trust, that names the tenant."""
     salt_secret: Secret | None = None
@@ -94,9 +98,7 @@ class Settings(BaseSettings, Options):
     @field_validator("upstream", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return json.loads(value) if value.lstrip().startswith("[") else value.replace(",", " ").split()
-        return [value] if isinstance(value, dict) else value
+        return [value] if isinstance(value, dict) else one_or_many(value)
 
     @field_validator("redis")
     @classmethod

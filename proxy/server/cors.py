@@ -5,12 +5,9 @@ from proxy.model.response import Headers
 
 ANY_ORIGIN = ("access-control-allow-origin", "*")  # with `*`, a browser shows nothing to a page that sent cookies
 EXPOSED = ("access-control-expose-headers", "retry-after, x-request-id, x-should-retry")
+READABLE = (ANY_ORIGIN, EXPOSED)
+"""The headers that let a page read a response."""
 PREFLIGHT_SECONDS = 600
-
-
-def response_headers(head: RequestHead) -> Headers:
-    """Return the headers that let a page read the response. None are needed unless a page sent the request."""
-    return (ANY_ORIGIN, EXPOSED) if "origin" in head.headers else ()
 
 
 def is_preflight(head: RequestHead) -> bool:

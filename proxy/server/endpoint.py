@@ -18,6 +18,7 @@ from proxy.dialects.registry import dialect_for_errors
 from proxy.model.errors import EndReason, Failure
 from proxy.server.body_budget import BodyBudget
 from proxy.server.connection import ClientConnection
+from proxy.server.guard import Guard
 from proxy.server.timeouts import ClientTimeouts
 from proxy.telemetry.reporter import Reporter
 
@@ -30,6 +31,7 @@ Handler = Callable[[ClientConnection], Awaitable[None]]
 class Endpoint:
     route: str
     handler: Handler
+    guard: Guard
     body_budget: BodyBudget
     client_timeouts: ClientTimeouts
     reporter: Reporter
@@ -37,6 +39,7 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = ClientConnection(scope, receive, send, self.route, self.body_budget, self.client_timeouts)
         try:
+            client.writer.cors = self.guard.admit(client.head.headers)
             await self.handler(client)
         except Failure as failure:
             await _fail(client, failure)

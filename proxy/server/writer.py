@@ -10,7 +10,6 @@ from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import Outcome
 from proxy.model.request import RequestHead
 from proxy.model.response import JSON_TYPE, End, Head, Headers, ResponseChunk
-from proxy.server import cors
 from proxy.server.watchdog import ClientWatchdog
 from proxy.telemetry.headers import outcome_headers
 
@@ -18,7 +17,7 @@ CHALLENGE = ("www-authenticate", "Bearer")
 
 
 class ResponseWriter:
-    __slots__ = ("_failed", "_head", "_outcome", "_request", "_send", "_watchdog")
+    __slots__ = ("_failed", "_head", "_outcome", "_request", "_send", "_watchdog", "cors")
 
     def __init__(self, send: Send, request: RequestHead, outcome: Outcome, watchdog: ClientWatchdog) -> None:
         self._send = send
@@ -27,6 +26,8 @@ class ResponseWriter:
         self._watchdog = watchdog
         self._head: Head | None = None  # set once the headers have gone out
         self._failed = False
+        self.cors: Headers = ()
+        """For the responses that Warmfront makes itself, if the page that asks may read them."""
 
     async def write(self, chunk: ResponseChunk, wants_usage: bool = True) -> None:
         """Send one chunk. The headers go out with the first."""
@@ -61,7 +62,7 @@ class ResponseWriter:
             return
         self._failed, self._outcome.delivery.end_reason = True, failure.end_reason
         if self._head is None:
-            headers = [JSON_TYPE, *cors.response_headers(self._request)]
+            headers = [JSON_TYPE, *self.cors]
             if failure.retry_after is not None:
                 headers.append(("retry-after", str(failure.retry_after)))
             if failure.status == 415:

@@ -44,7 +44,7 @@ def test_a_body_arrives_byte_for_byte(proxy, engine):
 def test_end_to_end_headers_cross_and_others_do_not(proxy, engine):
     engine.script = lambda call: call.respond(completion("hi"), headers={"x-engine": "1", "cache-status": "cdn; hit"})
     sent = {"authorization": "Bearer k", "traceparent": "00-1-2-01", "connection": "x-hop", "x-hop": "1"}
-    response = proxy.chat(headers=sent | {"host": "gateway.example", "x-request-id": "mine-1"})
+    response = proxy.chat(headers=sent | {"host": "gateway.internal", "x-request-id": "mine-1"})
     got = engine.calls[0].headers
     assert (got["authorization"], got["traceparent"]) == ("Bearer k", "00-1-2-01")
     assert got["host"] == f"127.0.0.1:{engine.port}"

@@ -13,7 +13,6 @@ from proxy.model.outcome import CacheResult, Lookup
 from proxy.model.request import ParsedRequest
 from proxy.model.response import RelayedResponse
 from proxy.pipeline.serve import Pipeline
-from proxy.server import cors
 from proxy.server.connection import ClientConnection
 from proxy.server.routes.paths import check_allowed, safe_path
 from proxy.server.routes.preflight import answer_preflight
@@ -58,9 +57,8 @@ class SideRoutes:
         if not answered and isinstance(listings[0], Failure):
             raise listings[0]
         models = {name: model for listing in answered for name, model in listing.items() if parsed.tenant.may_use(name)}
-        # Without a key to ask for, any page that the user visits could read the list.
-        headers = cors.response_headers(client.head) if self.pipeline.authenticator.requires_key else ()
-        await client.writer.write_json(msgspec.json.encode({"object": "list", "data": list(models.values())}), headers)
+        body = msgspec.json.encode({"object": "list", "data": list(models.values())})
+        await client.writer.write_json(body, client.writer.cors)
 
     async def tokenize(self, client: ClientConnection) -> None:
         tenant = await self.pipeline.authenticate(client.head, client.outcome)

@@ -15,6 +15,7 @@ from proxy.model.request import ParsedRequest
 from proxy.model.response import JSON_TYPE, End, Head, Headers, RelayedResponse, ResponseChunk
 from proxy.pipeline.serve import Pipeline
 from proxy.server.connection import ClientConnection
+from proxy.server.routes.paths import no_such_path
 from proxy.server.routes.preflight import answer_preflight
 from proxy.upstream.engine import Engine
 
@@ -28,6 +29,13 @@ class _Page(msgspec.Struct):
 @dataclass(frozen=True)
 class Listings:
     pipeline: Pipeline
+
+    async def root(self, client: ClientConnection) -> None:
+        """Whoever asks another engine for `/` is not looking for Ollama."""
+        try:
+            await self.pass_on(client)
+        except Failure as failure:
+            raise no_such_path() if failure.end_reason is EndReason.NOT_FOUND else failure from None
 
     async def pass_on(self, client: ClientConnection) -> None:
         """For `/` and a browser's preflight, which every engine answers alike."""

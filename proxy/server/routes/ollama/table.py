@@ -34,7 +34,7 @@ def ollama_routes(pipeline: Pipeline, embeddings: EmbeddingsRoute, opened: Colle
         OllamaRoute("/api/tags", "models", listings.models, "GET"),
         OllamaRoute("/api/ps", "models", listings.models, "GET"),
         OllamaRoute("/api/version", "other", listings.version, "GET"),
-        OllamaRoute("/", "other", listings.pass_on, "GET"),
+        OllamaRoute("/", "other", listings.root, "GET"),
         OllamaRoute("/api/show", "models", models.show, "POST"),
         *(OllamaRoute(f"/api/{name}", "other", models.change, method) for name, method in CHANGES.items()),
     ]

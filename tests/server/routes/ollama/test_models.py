@@ -49,7 +49,7 @@ def test_a_pool_is_merged_and_only_its_ollamas_are_used(start_proxy, start_ollam
 def test_without_an_ollama_the_404_says_so(start_proxy, start_engine):
     other = start_engine()
     proxy = start_proxy(upstream=other.url)
-    for method, path in [("GET", "/"), ("GET", "/api/tags"), ("POST", "/api/chat"), ("POST", "/api/embed")]:
+    for method, path in [("GET", "/api/tags"), ("POST", "/api/chat"), ("POST", "/api/embed")]:
         status, body = send(proxy, method, path, '{"model": "m"}')
         assert status == 404 and "no upstream is Ollama" in json.loads(body)["error"]
     assert not other.calls
