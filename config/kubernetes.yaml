@@ -17,7 +17,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8400"
     spec:
-      # Otherwise the Service below sets WARMFRONT_PORT=tcp://..., which stops the start.
+      # A Service named vllm would otherwise set VLLM_PORT=tcp://..., which stops the engine's start.
       enableServiceLinks: false
       automountServiceAccountToken: false
       # preStop, one second of lame duck, timeouts.drain (60), and time for the engine to stop.

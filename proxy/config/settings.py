@@ -1,5 +1,6 @@
 """Declares and loads the settings. Flags override environment variables, which override the file."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +15,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from proxy.config.access import check_not_blank
 from proxy.config.ahead import AheadMode
@@ -29,13 +30,15 @@ from proxy.config.rewrite import RewriteOptions
 from proxy.config.sites import Hosts, Origins, one_or_many
 from proxy.config.tenants import TenantOptions
 from proxy.config.tokens import TokenOptions
-from proxy.config.upstream import Limits, Size, Timeouts, UpstreamOptions
+from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
+from proxy.config.values import Size, check_literal
+from proxy.config.variables import NESTING, PREFIX, Variables, overlay
 
 
 class Settings(BaseSettings, Options):
     """Arguments override `WARMFRONT_*` variables. docs/settings.md describes each field."""
 
-    model_config = SettingsConfigDict(env_prefix="WARMFRONT_", env_nested_delimiter="__", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter=NESTING)
 
     upstream: Annotated[tuple[UpstreamOptions, ...], NoDecode] = ()
     """The engines: each a URL, or a mapping."""
@@ -95,6 +98,44 @@ class Settings(BaseSettings, Options):
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
 
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, Variables(settings_cls)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _meant_literally(cls, values: dict[str, Any]) -> dict[str, Any]:
+        check_literal(values)
+        return values
+
+    @field_validator("host")
+    @classmethod
+    def _not_every_address(cls, host: str) -> str:
+        if not host.strip():
+            raise ValueError("is empty. To listen on every address, give 0.0.0.0")
+        return host.strip()
+
+    @field_validator("tenant_header")
+    @classmethod
+    def _header_name(cls, name: str | None) -> str | None:
+        if name and not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise ValueError("must be the name of a header, such as X-Tenant")
+        return name
+
+    @field_validator("pass_through")
+    @classmethod
+    def _api_paths(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(pattern.startswith(("/v1/", "/v1*", "/*", "*")) and "," not in pattern for pattern in patterns):
+            raise ValueError("each entry must be one path under /v1/, since no other is passed on")
+        return patterns
+
     @field_validator("upstream", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
@@ -137,22 +178,15 @@ def load_settings(config: Path | None, **flags: Any) -> Settings:
     """Loads the settings, ignoring flags that are None. Raises `SettingsError` with a line for each error."""
     from_file = read_config_file(config) if config else {}
     given = {name: value for name, value in flags.items() if value is not None}
-    values = _overlay(_overlay(from_file, EnvSettingsSource(Settings)()), given)
-    if reserved := [name for name in values if name.startswith("_")]:  # BaseSettings would take them as options
-        raise SettingsError(f"{reserved[0]}: no such setting")
+    values = overlay(Variables(Settings).over(from_file), given)
+    # BaseSettings would ignore a name's case, and take `_env_file` as an option of its own.
+    if unknown := [name for name in values if name not in Settings.model_fields]:
+        raise SettingsError("\n".join(f"{name}: no such setting" for name in unknown))
     check_not_blank(values)
     try:
         return Settings(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         raise SettingsError("\n".join(_describe(fault) for fault in error.errors())) from None
-
-
-def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(below)
-    for name, value in above.items():
-        both_sections = isinstance(value, dict) and isinstance(below.get(name), dict)
-        merged[name] = _overlay(below[name], value) if both_sections else value
-    return merged
 
 
 def _describe(fault: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ByteSize, Field
 
 from proxy.config.base import Options
+from proxy.config.values import Bytes
 
 
 class TokenOptions(Options):
@@ -16,5 +17,5 @@ class TokenOptions(Options):
     """Fill the system text up to the end of the engine's cache block, so that all of it can be reused."""
     block_size: Annotated[int, Field(ge=1, le=8192)] | None = None
     """The engine's unit of reuse in tokens, for an engine that does not tell it."""
-    memory_bytes: Annotated[ByteSize, Field(ge=1 << 20)] = ByteSize(32 << 20)
+    memory_bytes: Annotated[Bytes, Field(ge=1 << 20)] = ByteSize(32 << 20)
     """What a process keeps of recent prompts to predict reuse. With a tokenizer, their ids take as much again."""

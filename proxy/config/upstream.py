@@ -1,11 +1,11 @@
 """The settings of upstreams, and of the limits and waits around them."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
     ByteSize,
-    Field,
     FilePath,
     NonNegativeFloat,
     NonNegativeInt,
@@ -16,9 +16,10 @@ from pydantic import (
 )
 
 from proxy.config.base import Options, Secret
+from proxy.config.values import Size
 
 EngineKind = Literal["vllm", "sglang", "llamacpp", "ollama", "generic"]
-Size = Annotated[ByteSize, Field(gt=0)]
+_TWO_URLS = re.compile(r"\S\s+\S|[,;]https?:|//[^/@]*[,;][^/@]*(?:/|$)")
 
 
 class UpstreamOptions(Options):
@@ -48,7 +49,7 @@ class UpstreamOptions(Options):
     @classmethod
     def _engine_root(cls, url: str) -> str:
         parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in parts.netloc:
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or _TWO_URLS.search(url):
             raise ValueError("must be a URL such as http://localhost:11434")
         if parts.username or parts.password or parts.query or parts.fragment:
             raise ValueError("must hold no credential, query or fragment; an API key goes into `key`")

@@ -1,6 +1,5 @@
 """Warns of settings that are valid but probably not what was meant."""
 
-import difflib
 import errno
 import os
 import socket
@@ -11,7 +10,6 @@ from proxy.commands.bench.errors import printable
 from proxy.commands.check.findings import Finding, Findings, fault, ok, warning
 from proxy.config.settings import Settings
 
-PREFIX = "WARMFRONT_"
 CACHED = {
     "repeatable": "Answers are cached if a request has temperature 0 or a seed",
     "all": "All answers are cached",
@@ -21,7 +19,7 @@ CACHED = {
 
 async def check_settings(settings: Settings) -> Findings:
     yield ok(f"They are valid. {CACHED[settings.cache]}, and rewriting is in mode `{settings.rewrite.mode}`.")
-    for finding in (*_variables(), *_address(settings)):
+    for finding in _address(settings):
         yield finding
     if settings.workers > 1 and settings.redis is None:
         yield warning(f"Each of the {settings.workers} workers caches and learns by itself.", "Add --redis.")
@@ -29,16 +27,6 @@ async def check_settings(settings: Settings) -> Findings:
     has_tokenizer = settings.tokenizer or any(model.tokenizer for model in settings.models.values())
     if (tokens.send_ids or tokens.pad or tokens.overflow == "refuse") and not has_tokenizer:
         yield warning("The settings under `tokens` do nothing without a tokenizer.", "Add --tokenizer.")
-
-
-def _variables() -> Iterator[Finding]:
-    known = [f"{PREFIX}{name.upper()}" for name in (*Settings.model_fields, "config")]
-    for variable in sorted(os.environ):
-        name = variable.upper().partition("__")[0]
-        if name.startswith(PREFIX) and name not in known:
-            close = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-            fix = f"Rename it to {close[0]}." if close else "Remove it, or look up the name in the manual."
-            yield warning(f"{printable(variable)} is not a setting, and is ignored.", fix)
 
 
 def _address(settings: Settings) -> Iterator[Finding]:

@@ -155,10 +155,9 @@ def test_tokenizers(check, engine, tmp_path):
 
 def test_settings_that_are_valid_and_unwise(check):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = check("--port", taken.getsockname()[1], "--workers", 2, WARMFRONT_REDISS="sesame")
+        result = check("--port", taken.getsockname()[1], "--workers", 2)
 
-    says(result, 0, "is in use", "Add --redis", "Rename it to WARMFRONT_REDIS.")
-    assert "sesame" not in result[1]
+    says(result, 0, "is in use", "Add --redis")
 
 
 def test_a_file_that_holds_no_certificate(engine, tmp_path):
