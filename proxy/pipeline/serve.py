@@ -55,14 +55,14 @@ class Pipeline:
         found = await self._look_up_repeat(repeat, dialect, outcome) if repeat else None
         if repeat and isinstance(found, Hit):
             self.repeats.keep(name, body, repeat)
-            self._record(tenant, dialect, body)
+            self._record(head, tenant, dialect, body)
             return found.response
 
         # 2. Parse the request, and find the engines that have its model.
         parsed = await self.parse(head, tenant, body, outcome, dialect)
         destination = await self.destination(parsed, outcome)
         if parsed.understood:
-            self._record(tenant, dialect, body)
+            self._record(head, tenant, dialect, body)
 
         # 3. Look it up, if the policy allows that and step 1 has not just missed the same key.
         started, fields, (pool, label) = perf_counter(), parsed.body.fields, destination
@@ -128,9 +128,9 @@ class Pipeline:
         outcome.cache = CacheResult(plan.skip or Lookup.ABSENT)
         return plan
 
-    def _record(self, tenant: Tenant, dialect: Dialect, body: bytes) -> None:
+    def _record(self, head: RequestHead, tenant: Tenant, dialect: Dialect, body: bytes) -> None:
         if self.recorder:
-            self.recorder.add(tenant.name or tenant.id, dialect.path, body)
+            self.recorder.add(tenant.name or tenant.id, dialect.path, head.headers, body)
 
     async def _look_up_repeat(self, repeat: Repeat, dialect: Dialect, outcome: Outcome) -> Hit | Miss:
         started = perf_counter()

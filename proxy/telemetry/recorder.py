@@ -6,7 +6,7 @@ import stat
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -46,8 +46,10 @@ class Recorder:
         self._failing = metrics.degradation("record", "requests are not recorded")
         self._full = metrics.degradation("record_full", "requests are not recorded")
 
-    def add(self, tenant: str, path: str, body: bytes) -> None:
-        """`body` is a JSON object. This never waits."""
+    def add(self, tenant: str, path: str, headers: Mapping[str, str], body: bytes) -> None:
+        """Record a request unless it says `no-store`. `body` is a JSON object. This never waits."""
+        if "no-store" in headers.get("cache-control", "").lower():
+            return
         if self._added_bytes - self._taken_bytes > MAX_WAITING_BYTES:
             self._failing.report("the disk does not keep up")
             return

@@ -41,6 +41,16 @@ def test_bodies_are_kept_as_sent_with_hits_and_without_what_was_refused(engine, 
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("cache", ["repeatable", "off"])
+def test_a_request_that_says_no_store_is_not_written(engine, file, cache):
+    with in_thread(upstream=engine.url, record=file, cache=cache) as proxy:
+        for temperature, directives in [(0, "no-store"), (1, "max-age=5, No-Store")]:
+            response = proxy.chat("private", temperature=temperature, headers={"cache-control": directives})
+            assert response.status_code == 200
+        proxy.chat("public", headers={"cache-control": "no-cache"})
+    assert [record["body"] for record in records(file)] == [chat_body("public")]
+
+
 def test_no_credential_is_written(engine, file):
     server = {"type": "mcp", "server_label": "desk", "authorization": "SECRET", "headers": {"x-key": "SECRET"}}
     body = chat_body(api_key="SECRET", tools=[server], mcp_servers=[{"name": "a", "authorization_token": "SECRET"}])
