@@ -14,7 +14,6 @@ from prometheus_client import values
 from uvicorn.config import STARTUP_FAILURE
 
 from proxy.config.settings import Settings
-from proxy.server.greeting import greeting
 from proxy.server.protocol import SCARCITY, protocol_for
 from proxy.server.supervisor import HUNG_SECONDS, Supervisor
 from proxy.telemetry.logs import Log
@@ -27,8 +26,6 @@ YOUNG_OBJECTS = 10_000  # at the default of 700, the collector scans the request
 
 
 def run(factory: Callable[[], FastAPI], settings: Settings) -> None:
-    if sys.stderr.isatty():  # elsewhere the log is read by a program, and is all JSON
-        print(greeting(settings), file=sys.stderr)
     _allow_many_sockets()
     config = uvicorn.Config(
         partial(_in_a_process_of_its_own, factory),

@@ -20,12 +20,13 @@ def test_ollamas_clients_are_left_out_for_another_engine():
     assert "OLLAMA" not in greeting(Settings(upstream={"url": "http://127.0.0.1:1", "engine": "vllm"}))
 
 
-def test_serve_prints_it_in_a_terminal(engine):
+def test_serve_prints_it_once_in_a_terminal(engine):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "proxy", "serve", "--upstream", engine.url, "--port", str(free_port())]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs) as process, open(ours) as terminal:
         os.close(theirs)
         try:
             assert terminal.readline() == "Point your clients at Warmfront:\n"
+            assert next(line for line in terminal if line.startswith(("Point", "{"))).startswith("{")
         finally:
             process.kill()
