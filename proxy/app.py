@@ -9,11 +9,14 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from fastapi import Depends, FastAPI, Request, Response
 
 from proxy.ahead.service import ReadAhead
+from proxy.cache.callers import Callers
 from proxy.cache.completions import CompletionCache
 from proxy.cache.embeddings.embedder import Embedder
 from proxy.cache.flights import Flights
+from proxy.cache.marks import Marks
 from proxy.cache.purges import Purges
 from proxy.cache.repeats import Repeats
+from proxy.cache.revalidation import Revalidator
 from proxy.cache.vetting import Vetting
 from proxy.config.redis_address import parse_address
 from proxy.config.redis_client import connect
@@ -93,13 +96,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     ahead = ReadAhead(settings, fleet, rewriter, traits, sender, store, metrics)
     savings = Savings(engines, traits, workers, metrics)
     recent = RecentRequests()
-    purges = Purges(
-        store,
-        [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget],
-        settings.cache_ttl,
-        background,
-        metrics,
-    )
+    purges = Purges(store, [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget], metrics)
+    callers = Callers(authenticator.private_headers, settings.cache_ignores_headers)
+    revalidator = Revalidator(callers, Marks(store, settings.cache_ttl, metrics), background, metrics)
     quotas = Quotas(store, background)
     completions = CompletionCache(store, settings.cache_ttl, metrics)
     pipeline = Pipeline(
@@ -109,7 +108,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         parser=RequestParser(settings, fleet, rewriter, recent),
         fleet=fleet,
         completions=completions,
-        repeats=Repeats(),
+        revalidator=revalidator,
+        repeats=Repeats(callers),
         flights=Flights(),
         recorder=recorder,
         forwarder=Forwarder(
@@ -121,7 +121,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             tokens=tokens,
             vetting=Vetting(completions, purges, background, metrics),
             ownership=Ownership(store, metrics, guarded=settings.guards_engines),
-            purges=purges,
+            revalidator=revalidator,
             reporter=reporter,
             observers=[UsageObserver(reporter), ahead, savings],
             timeouts=settings.timeouts,
@@ -164,7 +164,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.add_endpoint(method, path, Endpoint(name, handler, guard, body_budget, client_timeouts, reporter))
 
     embedder = Embedder(settings.embeddings, store, metrics)
-    embeddings = EmbeddingsRoute(pipeline, embedder, reporter, purges, settings.cache_ttl)
+    embeddings = EmbeddingsRoute(pipeline, embedder, reporter, settings.cache_ttl)
     side = SideRoutes(pipeline, tokens.tokenize_service, settings.pass_through if settings.guards_engines else None)
     for dialect in DIALECTS.values():
         add(dialect.path, dialect.name, CompletionsRoute(pipeline, dialect).serve, "POST")

@@ -134,6 +134,9 @@ class Flights:
         self._open: dict[str, Flight] = {}
         self._max_backlog = max_backlog
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._open
+
     def join(self, key: str) -> ResponseChunks | None:
         """Return the chunks of the flight with this key, or None if there is none."""
         flight = self._open.get(key)

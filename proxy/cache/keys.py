@@ -8,11 +8,11 @@ from hashlib import sha256
 
 import msgspec
 
-from proxy.model.adapters import adapters_of
+from proxy.cache.revalidation import Revalidation, Subject
 from proxy.model.prompt import Json
 from proxy.model.request import ParsedRequest
 from proxy.store.base import key_for
-from proxy.upstream.fleet import Pool
+from proxy.upstream.headers import CREDENTIALS
 
 KIND = "completion"
 
@@ -27,40 +27,39 @@ VARYING_HEADERS = (
     "openai-version",
     "origin",
 )
-# Further headers by which a server knows the caller or selects the weights. They count only where they are sent.
-CALLER_HEADERS = frozenset(
-    (
-        "azureml-model-deployment",
-        "cf-access-client-id",
-        "cf-access-client-secret",
-        "cookie",
-        "ocp-apim-subscription-key",
-        "x-auth-token",
-        "x-goog-api-key",
-        "x-litellm-api-key",
-    )
-)
+_COUNTED_ELSEWHERE = frozenset((*VARYING_HEADERS, *CREDENTIALS))  # the credentials make the tenant
 
 _encode = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
 
 
-def revision_of(parsed: ParsedRequest, pool: Pool) -> str:
-    """Names the weights that will answer: the model's, and those of the adapters that the request selects."""
-    return " ".join(map(pool.revision, (parsed.scope.model, *adapters_of(parsed.body.fields))))
-
-
-def variant(parsed: ParsedRequest, pool: str, revision: str) -> bytes:
+def variant(parsed: ParsedRequest, subject: Subject, revision: str) -> bytes:
     """Encodes everything outside the body that an answer depends on."""
-    sent = parsed.head.headers
+    sent, scope = subject.caller.headers, parsed.scope
     headers = list(map(sent.get, VARYING_HEADERS))
-    headers += [f"{name}: {sent[name]}" for name in sorted(CALLER_HEADERS.intersection(sent))]
+    headers += [f"{name}: {sent[name]}" for name in sorted(sent.keys() - _COUNTED_ELSEWHERE)]
     return _encode(
-        (parsed.scope.tenant, pool, parsed.options.revision, revision, parsed.head.target, headers, parsed.mode)
+        (scope.tenant, subject.pool.name, parsed.options.revision, revision, parsed.head.target, headers, parsed.mode)
     )
 
 
-def completion_key(parsed: ParsedRequest, variant: bytes, identity: Json) -> str:
+class CompletionKey:
+    """A request's key under any revision of its model."""
+
+    def __init__(self, parsed: ParsedRequest, identity: Json, revalidation: Revalidation) -> None:
+        self.revalidation = revalidation
+        self._parsed = parsed
+        self._identity = identity
+        self._keys: dict[str, str] = {}
+
+    def under(self, revision: str) -> str:
+        if revision not in self._keys:
+            outside = variant(self._parsed, self.revalidation.subject, revision)
+            self._keys[revision] = _completion_key(self._parsed, outside, self._identity)
+        return self._keys[revision]
+
+
+def _completion_key(parsed: ParsedRequest, variant: bytes, identity: Json) -> str:
     name = sha256(variant)
     try:
         name.update(_pack(identity))  # several times as fast as JSON, since text needs no escaping

@@ -1,30 +1,22 @@
-"""Deletes stored data when an operator asks or an engine rejects a key, and tells the other replicas of purges."""
+"""Deletes stored data when an operator asks, and tells the other replicas."""
 
 import asyncio
 import secrets
 from collections.abc import Sequence
 
-from cachetools import TTLCache
-
 from proxy.model.errors import EndReason, Failure
 from proxy.model.prompt import Scope
-from proxy.store.background import BackgroundTasks
 from proxy.store.base import PREFIX, Forget, Purge, Store, key_for
 from proxy.store.records import Record, RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics
 
-ANSWER_KINDS = ("completion", "embedding", "tenant")
-ALL_KINDS = (*ANSWER_KINDS, "layout", "form", "tokens", "route")
+KINDS = ("completion", "embedding", "layout", "form", "tokens", "route")
 
 LOG_KEY = f"{PREFIX}:purges:log"
 LOG_LENGTH = 64
 LOG_TTL = 3600
 POLL_SECONDS = 1
 ANNOUNCE_ATTEMPTS = 8
-
-MARK_SECONDS = 60
-MAX_MARKS = 10_000
-EVICTION_WAIT = 1
 
 TICKET_KIND = "ticket"
 
@@ -34,43 +26,21 @@ class PurgeLog(Record, tag=1, frozen=True):
     """The latest purges, each under a random id."""
 
 
-class TenantMark(Record, tag=1, frozen=True):
-    """Says that a tenant may have answers stored, so that a 401 for any other key costs no scan."""
-
-
 class Purges:
-    def __init__(
-        self, store: Store, holders: Sequence[Forget], ttl: float, background: BackgroundTasks, metrics: Metrics
-    ) -> None:
+    def __init__(self, store: Store, holders: Sequence[Forget], metrics: Metrics) -> None:
         self._store = store
         self._holders = holders
-        self._ttl = ttl
-        self._background = background
         self._logs = RecordDecoder(PurgeLog, metrics)
         self._seen: set[str] | None = None
-        self._marked: TTLCache[str, bool] = TTLCache(MAX_MARKS, MARK_SECONDS)
 
     async def purge(self, purge: Purge) -> int:
         """Deletes what `purge` covers, on every replica. Returns the number of stored records that were deleted."""
-        deleted = await self._delete(purge, ALL_KINDS)
+        await self._store.purge(purge, [TICKET_KIND])  # first, or their answers could be written behind the scan
+        deleted = await self._store.purge(purge, KINDS)
         self._forget(purge)
         if self._store.shared:
             await self._announce(purge)
         return deleted
-
-    def note_stored(self, tenant: str) -> None:
-        """Records that this tenant has answers in the store, for `revoke`."""
-        if tenant not in self._marked:
-            self._marked[tenant] = True
-            self._store.put(_mark_key(tenant), encode(TenantMark()), self._ttl + 2 * MARK_SECONDS)
-
-    async def revoke(self, tenant: str) -> None:
-        """Deletes a tenant's answers after a 401. It waits briefly for that, so that the next request is not a hit."""
-        marked_here = self._marked.pop(tenant, False)
-        if marked_here or await self._store.get(_mark_key(tenant)) is not None:
-            eviction = self._background.start(self._delete(Purge(tenant), ANSWER_KINDS))
-            if eviction is not None:
-                await asyncio.wait([eviction], timeout=EVICTION_WAIT)
 
     def ticket(self, scope: Scope, ttl: float) -> str:
         """Stands in the store for an answer that is to be written later, so that any replica's purge reaches it."""
@@ -82,12 +52,7 @@ class Purges:
         """For each ticket, whether it is certain that no purge has covered it."""
         return [value is not None for value in await self._store.get_many(tickets)]
 
-    async def _delete(self, purge: Purge, kinds: Sequence[str]) -> int:
-        await self._store.purge(purge, [TICKET_KIND])  # first, or their answers could be written behind the scan
-        return await self._store.purge(purge, kinds)
-
     def _forget(self, purge: Purge) -> None:
-        self._marked.clear()
         for forget in self._holders:
             forget(purge)
 
@@ -115,7 +80,3 @@ class Purges:
                     self._forget(log.purges[name])
                 self._seen = set(log.purges)
             await asyncio.sleep(POLL_SECONDS)
-
-
-def _mark_key(tenant: str) -> str:
-    return key_for("tenant", Scope(tenant, ""), "stored")

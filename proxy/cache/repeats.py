@@ -1,16 +1,24 @@
 """Remembers the cache keys of requests that were hits, so that the same bytes again need not be parsed."""
 
 from collections.abc import Hashable
+from hashlib import sha256
 
 import msgspec
 from cachetools import LRUCache
 
+from proxy.cache.callers import Callers
+from proxy.cache.policy import POLICY_HEADERS
+from proxy.cache.revalidation import Subject
 from proxy.dialects.identity import CANNOT_CHANGE_THE_ANSWER
+from proxy.model.headers import REWRITE_HEADER
 from proxy.model.prompt import Json
-from proxy.upstream.fleet import Pool
+from proxy.model.request import RequestHead, Tenant
 
 MAX_REPEATS = 4096
 MAX_REPLAY_FIELDS_BYTES = 1024
+STEERING_HEADERS = frozenset((*POLICY_HEADERS, REWRITE_HEADER))
+
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Repeat(msgspec.Struct, frozen=True):
@@ -20,15 +28,15 @@ class Repeat(msgspec.Struct, frozen=True):
     max_age: float | None
     replay_fields: Json
     """The fields that the key leaves out. They decide the form of the replay, such as `stream`."""
-    pool: Pool
-    model: str
+    subject: Subject
     revision: str
     label: str
     output_cap: int | None = None
 
 
 class Repeats:
-    def __init__(self) -> None:
+    def __init__(self, callers: Callers) -> None:
+        self._counts = callers.counts
         self._known: LRUCache[Hashable, Repeat] = LRUCache(MAX_REPEATS)
         self._lengths: LRUCache[int, bool] = LRUCache(MAX_REPEATS)
 
@@ -36,10 +44,16 @@ class Repeats:
         """False if no body of this length was a hit lately, which spares hashing it."""
         return len(body) in self._lengths
 
+    def name(self, head: RequestHead, tenant: Tenant, body: bytes) -> Hashable:
+        """Hash, without parsing, everything that a request's cache key, cache policy and confirmation depend on."""
+        name = sha256(body)
+        deciding = [pair for pair in head.headers.items() if self._counts(pair[0]) or pair[0] in STEERING_HEADERS]
+        name.update(_pack((head.path, head.query, deciding, len(body))))
+        return tenant, name.digest()
+
     def take(self, name: Hashable) -> Repeat | None:
-        """Remove and return the entry, unless the model's weights have changed. `keep` puts it back."""
-        repeat = self._known.pop(name, None)
-        return repeat if repeat and repeat.pool.revision(repeat.model) == repeat.revision else None
+        """Remove and return the entry. `keep` puts it back."""
+        return self._known.pop(name, None)
 
     def keep(self, name: Hashable, body: bytes, repeat: Repeat) -> None:
         self._lengths[len(body)] = True

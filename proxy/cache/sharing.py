@@ -2,21 +2,10 @@
 
 from collections.abc import Iterable
 
-from proxy.cache.keys import CALLER_HEADERS, VARYING_HEADERS
-from proxy.upstream.headers import CREDENTIALS
+from proxy.cache.callers import is_neutral
 
-# An answer may vary by these: they are in the key, never reach the engine, or belong to a preflight.
-COVERED_HEADERS = frozenset(
-    (
-        *VARYING_HEADERS,
-        *CALLER_HEADERS,
-        *CREDENTIALS,
-        "accept-encoding",
-        "access-control-request-headers",
-        "access-control-request-method",
-        "access-control-request-private-network",
-    )
-)
+# An answer may vary by these, though they are not in the key: they never reach the engine, or belong to a preflight.
+HARMLESS_HEADERS = ("accept-encoding", "access-control-request-")
 FORBIDDING_DIRECTIVES = frozenset(("no-store", "private"))  # not `no-cache`, which nearly every stream has
 
 
@@ -24,9 +13,13 @@ def may_share(headers: Iterable[tuple[str, str]]) -> bool:
     for name, value in headers:
         if name == "cache-control" and not FORBIDDING_DIRECTIVES.isdisjoint(_names(value)):
             return False
-        if name == "vary" and not COVERED_HEADERS.issuperset(_names(value)):
+        if name == "vary" and not all(map(_is_covered, _names(value))):
             return False
     return True
+
+
+def _is_covered(name: str) -> bool:
+    return name.startswith(HARMLESS_HEADERS) or not (name == "*" or is_neutral(name))
 
 
 def _names(value: str) -> list[str]:

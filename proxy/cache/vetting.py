@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.cache.completions import CompletionCache
-from proxy.cache.keys import CALLER_HEADERS
+from proxy.cache.keys import CompletionKey
 from proxy.cache.purges import Purges
 from proxy.cache.sharing import may_share
 from proxy.model.outcome import Usage
@@ -20,7 +20,6 @@ from proxy.model.response import Head
 from proxy.store.background import BackgroundTasks
 from proxy.telemetry.metrics import Metrics
 from proxy.upstream.engine import Engine
-from proxy.upstream.headers import CREDENTIALS
 from proxy.upstream.serving import GENERATE_SECONDS, is_serving
 
 PAUSE_SECONDS = 0.1  # between two checks of one engine; the answers that end meanwhile share the next
@@ -28,17 +27,17 @@ MAX_WAITING_BYTES = 64 << 20
 TICKET_SECONDS = 3 * GENERATE_SECONDS  # outlasts the check that is under way, and the answer's own
 
 
-class Candidate(NamedTuple):
-    """The arguments of `CompletionCache.store`."""
+class Answer(NamedTuple):
+    """The arguments of `CompletionCache.store`, after the key."""
 
-    key: str
     head: Head
-    answer: bytes
+    body: bytes
     usage: Usage
 
 
 class _Waiting(NamedTuple):
-    candidate: Candidate
+    key: str
+    answer: Answer
     model: str
     credentials: Mapping[str, str]
     ticket: str
@@ -58,25 +57,31 @@ class Vetting:
         self._waiting: dict[Engine, list[_Waiting]] = {}
         self._waiting_bytes = 0
         self._private = metrics.degradation("answer_private", "such answers are not cached")
+        self._unrevised = metrics.degradation("revision_unknown", "such answers are not cached")
         self._unconfirmed = metrics.degradation("answer_unconfirmed", "answers that may be aborted are not cached")
 
-    def offer(self, candidate: Candidate, parsed: ParsedRequest, engine: Engine, sent: Mapping[str, str]) -> bool:
-        """Store the answer now, later or never. Return True if now. `sent` are the headers that the engine got."""
+    async def offer(self, key: CompletionKey, answer: Answer, parsed: ParsedRequest, engine: Engine) -> bool:
+        """Store the answer now, later or never. Return True if now."""
         route, profile = parsed.dialect.name if parsed.dialect else "", engine.info.profile
-        if not may_share(candidate.head.headers):
+        if not may_share(answer.head.headers):
             self._private.report(f"{engine.name} sends `private`, `no-store`, or a `Vary` that the key does not cover")
             return False
-        if _fills_context(parsed, engine, candidate.usage):
+        if _fills_context(parsed, engine, answer.usage):
             return False
-        if route == "responses" and not profile.misreports_store and _is_kept_by_engine(candidate.answer):
+        if route == "responses" and not profile.misreports_store and _is_kept_by_engine(answer.body):
             return False
-        is_json_with_tools = not candidate.head.streamed and parsed.body.fields.get("tools")
+        revision = await key.revalidation.answered_by()
+        if revision is None:
+            self._unrevised.report(f"{engine.name} answered a caller, but did not confirm its key and the revision")
+            return False
+        is_json_with_tools = not answer.head.streamed and parsed.body.fields.get("tools")
         if route in profile.hides_aborts or (is_json_with_tools and route in profile.hides_aborts_with_tools):
-            credentials = {name: value for name, value in sent.items() if name in CREDENTIALS or name in CALLER_HEADERS}
+            credentials = key.revalidation.subject.caller.headers
             ticket = self._purges.ticket(parsed.scope, TICKET_SECONDS)
-            self._store_once_confirmed(_Waiting(candidate, parsed.scope.model, credentials, ticket), engine)
+            waiting = _Waiting(key.under(revision), answer, parsed.scope.model, credentials, ticket)
+            self._store_once_confirmed(waiting, engine)
             return False
-        self._completions.store(*candidate)
+        self._completions.store(key.under(revision), *answer)
         return True
 
     def _store_once_confirmed(self, waiting: _Waiting, engine: Engine) -> None:
@@ -88,7 +93,7 @@ class Vetting:
                 return
             self._waiting[engine] = []
         self._waiting[engine].append(waiting)
-        self._waiting_bytes += len(waiting.candidate.answer)
+        self._waiting_bytes += len(waiting.answer.body)
 
     async def _confirm(self, engine: Engine) -> None:
         """Check the engine until no answer waits. A check covers the answers that ended before it began."""
@@ -105,14 +110,14 @@ class Vetting:
             if await is_serving(engine, batch[-1].model, batch[-1].credentials):
                 self._unconfirmed.recover()
                 for waiting in compress(batch, await self._purges.spared([waiting.ticket for waiting in batch])):
-                    self._completions.store(*waiting.candidate)
+                    self._completions.store(waiting.key, *waiting.answer)
             else:
                 self._unconfirmed.report(f"{engine.name} was not serving just after an answer")
         finally:
             self._release(batch)
 
     def _release(self, batch: list[_Waiting]) -> None:
-        self._waiting_bytes -= sum(len(waiting.candidate.answer) for waiting in batch)
+        self._waiting_bytes -= sum(len(waiting.answer.body) for waiting in batch)
 
 
 def _fills_context(parsed: ParsedRequest, engine: Engine, usage: Usage) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     ByteSize,
     Field,
     PositiveFloat,
@@ -63,6 +64,8 @@ class Settings(BaseSettings, Options):
     """Seconds for which an answer is kept."""
     cache_memory: Size = ByteSize(256 << 20)
     """What a process stores in memory when there is no Redis."""
+    cache_ignores_headers: Annotated[tuple[str, ...], BeforeValidator(one_or_many), NoDecode] = ()
+    """Further request headers that say nothing of the caller or the model, and so stay out of the cache key."""
     ahead: AheadMode = "auto"
     """Whether an idle engine reads each conversation's next prefix. `auto` means on recognised engines only."""
     tokenizer: str | None = None

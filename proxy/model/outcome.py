@@ -27,6 +27,8 @@ class Lookup(Enum):
     ABSENT = "MISS", "miss", "absent"
     PARTIAL = "MISS", "partial", "partial"
     CORRUPT = "MISS", "miss", "corrupt"
+    STALE = "MISS", "stale", "changed"
+    UNCONFIRMED = "MISS", "stale", "unconfirmed"
     TOO_OLD = "MISS", "request", "max-age"
     NO_CACHE = "MISS", "request", "no-cache"
     NO_STORE = "BYPASS", "request", "no-store"

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.cache.purges import Purges
-from proxy.cache.vetting import Candidate, Vetting
+from proxy.cache.keys import CompletionKey
+from proxy.cache.revalidation import Revalidator
+from proxy.cache.vetting import Answer, Vetting
 from proxy.config.upstream import Timeouts
 from proxy.model.outcome import Outcome, UpstreamTrace, Usage
 from proxy.model.prompt import Prompt, Tail, Turn
@@ -28,6 +29,7 @@ from proxy.upstream.engine import Engine
 from proxy.upstream.exchange import EngineResponse
 from proxy.upstream.fleet import Pool
 from proxy.upstream.observers import ExchangeObserver, FinishedExchange
+from proxy.upstream.profiles import LOCKED
 from proxy.upstream.relay import relay
 
 
@@ -49,13 +51,13 @@ class Forwarder:
     tokens: TokenService
     vetting: Vetting
     ownership: Ownership
-    purges: Purges
+    revalidator: Revalidator
     reporter: Reporter
     observers: Sequence[ExchangeObserver]
     timeouts: Timeouts
 
     async def forward(
-        self, parsed: ParsedRequest, destination: Destination, outcome: Outcome, cache_key: str | None = None
+        self, parsed: ParsedRequest, destination: Destination, outcome: Outcome, cache_key: CompletionKey | None = None
     ) -> ResponseChunks:
         """Yield an engine's response as it arrives. With `cache_key`, store the answer under that key."""
         trace = outcome.trace = UpstreamTrace()
@@ -81,9 +83,9 @@ class Forwarder:
                     usage = Usage()
                     await yield_if_large(parsed.body.raw)
                     rewriting.accepted(as_sent=bool(rewritten.changes) and not sent.rewritten.changes)
-                    prediction = await self._accepted(sent, trace, for_cache=for_cache)
-                elif response.status == 401:
-                    await self._credential_refused(sent)
+                    prediction = await self._accepted(sent, trace)
+                elif response.status in LOCKED and parsed.understood:
+                    self.revalidator.refused(sent.engine, parsed)
 
                 # 5. Relay the response.
                 keep = for_cache or any(observer.wants_answer(parsed) for observer in self.observers)
@@ -98,7 +100,7 @@ class Forwarder:
                             needs_owner = False
                         # 6. Store the answer and tell the observers first: a client may hang up on the last chunk.
                         if chunk.end is not None and response.status == 200:
-                            end = self._finished(sent, outcome, prediction, chunk.head, chunk.end, cache_key)
+                            end = await self._finished(sent, outcome, prediction, chunk.head, chunk.end, cache_key)
                             chunk, usage = replace(chunk, end=end), end.usage
                         yield chunk
         finally:
@@ -149,27 +151,19 @@ class Forwarder:
                     raise
             engine.limiter.leave()
 
-    async def _accepted(self, sent: EngineRequest, trace: UpstreamTrace, *, for_cache: bool) -> Prediction | None:
+    async def _accepted(self, sent: EngineRequest, trace: UpstreamTrace) -> Prediction | None:
         """Count the rewrite, and predict how much of the prompt the engine had cached."""
         self.reporter.rewrite(trace)
-        if for_cache:
-            self.purges.note_stored(sent.parsed.tenant.id)
         return None if sent.prepared is None else await self.tokens.accepted(sent.prepared, was_cut=sent.was_cut)
 
-    async def _credential_refused(self, sent: EngineRequest) -> None:
-        """If the engine refused the client's own key, purge what is cached for that key."""
-        tenant = sent.parsed.tenant
-        if tenant.name is None and sent.engine.options.key is None:
-            await self.purges.revoke(tenant.id)
-
-    def _finished(
+    async def _finished(
         self,
         sent: EngineRequest,
         outcome: Outcome,
         prediction: Prediction | None,
         head: Head,
         end: End,
-        key: str | None,
+        key: CompletionKey | None,
     ) -> End:
         """Hand a finished answer to the predictor, the cache and the observers. Return the end for the client."""
         usage = end.usage
@@ -177,7 +171,7 @@ class Forwarder:
             usage = Usage(usage.prompt, None, usage.output)
         stored = False
         if key is not None and end.answer is not None and _was_read_whole(sent, prediction):
-            stored = self.vetting.offer(Candidate(key, head, end.answer, usage), sent.parsed, sent.engine, sent.headers)
+            stored = await self.vetting.offer(key, Answer(head, end.answer, usage), sent.parsed, sent.engine)
         if prediction is not None:
             prediction.finished(usage)
         exchange = FinishedExchange(

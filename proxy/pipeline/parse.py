@@ -1,14 +1,9 @@
 """Turns the bytes of a request into a `ParsedRequest`, and checks that its tenant may use the model."""
 
-from collections.abc import Hashable
 from contextlib import suppress
-from hashlib import sha256
 
-import msgspec
 from msgspec.structs import replace
 
-from proxy.cache.keys import CALLER_HEADERS, VARYING_HEADERS
-from proxy.cache.policy import POLICY_HEADERS
 from proxy.config.models import ModelOptions
 from proxy.config.settings import Settings
 from proxy.dialects.conversation import Conversation
@@ -30,9 +25,6 @@ from proxy.upstream.fleet import Fleet
 MAX_MODEL_NAME = 1024
 MAX_MODEL_LABELS = 256
 RESPONSE_OPERATIONS = ("", "compact", "input_tokens")  # anything else after /v1/responses/ is an id
-DECIDING_HEADERS = frozenset((*VARYING_HEADERS, *CALLER_HEADERS, *POLICY_HEADERS, REWRITE_HEADER))
-
-_pack = msgspec.msgpack.Encoder().encode
 
 
 class RequestParser:
@@ -142,11 +134,3 @@ def _may_use_adapters(tenant: Tenant, model: str, fields: Json) -> bool:
     if fields.get("lora"):  # llama.cpp selects adapters by number, which a list of names cannot allow
         return False
     return all(tenant.may_use(name) or tenant.may_use(f"{model}:{name}") for name in adapters_of(fields))
-
-
-def fingerprint(head: RequestHead, tenant: Tenant, body: bytes) -> Hashable:
-    """Hash, without parsing, everything that a request's cache key and cache policy depend on."""
-    name = sha256(body)
-    deciding = [header for header in head.headers.items() if header[0] in DECIDING_HEADERS]
-    name.update(_pack((head.path, head.query, deciding, len(body))))
-    return tenant, name.digest()

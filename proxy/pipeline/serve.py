@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from proxy.cache.completions import CompletionCache, Hit, Miss, lasting_headers, replay
 from proxy.cache.flights import Flights
-from proxy.cache.keys import completion_key, revision_of, variant
+from proxy.cache.keys import CompletionKey
 from proxy.cache.policy import CachePlan, plan_for, why_uncacheable
 from proxy.cache.repeats import Repeat, Repeats, replay_fields
+from proxy.cache.revalidation import Revalidation, Revalidator
 from proxy.cache.sharing import may_share
 from proxy.config.cache import CacheMode
 from proxy.dialects.ids import IdMarker
@@ -23,7 +24,7 @@ from proxy.model.request import ParsedRequest, RequestHead, Tenant
 from proxy.model.response import Head, RelayedResponse, ResponseChunk, ResponseChunks
 from proxy.model.yielding import yield_if_large
 from proxy.pipeline.forward import Destination, Forwarder
-from proxy.pipeline.parse import RequestParser, fingerprint
+from proxy.pipeline.parse import RequestParser
 from proxy.telemetry.recorder import Recorder
 from proxy.tenants.auth import Authenticator
 from proxy.tenants.quotas import Quotas
@@ -40,6 +41,7 @@ class Pipeline:
     parser: RequestParser
     fleet: Fleet
     completions: CompletionCache
+    revalidator: Revalidator
     repeats: Repeats
     flights: Flights
     forwarder: Forwarder
@@ -50,7 +52,7 @@ class Pipeline:
     ) -> ResponseChunk | RelayedResponse:
         """Return the whole response on a hit. Otherwise return chunks, which call the engine once they are read."""
         # 1. If these very bytes were a hit before, their key is known and they need no parsing.
-        name = fingerprint(head, tenant, body) if self.repeats.may_know(body) else None
+        name = self.repeats.name(head, tenant, body) if self.repeats.may_know(body) else None
         repeat = self.repeats.take(name)
         found = await self._look_up_repeat(repeat, dialect, outcome) if repeat else None
         if repeat and isinstance(found, Hit):
@@ -64,33 +66,36 @@ class Pipeline:
         if parsed.understood:
             self._record(head, tenant, dialect, body)
 
-        # 3. Look it up, if the policy allows that and step 1 has not just missed the same key.
-        started, fields, (pool, label) = perf_counter(), parsed.body.fields, destination
+        # 3. Look it up, if the policy allows that.
+        started, fields = perf_counter(), parsed.body.fields
         plan = self.plan(parsed, why_uncacheable(parsed, dialect), outcome)
-        revision, key = revision_of(parsed, pool), None
+        key, flight, hit = None, None, None
         if plan.writes:
-            identity = dialect.identity({**fields, **parsed.packed})
-            key = completion_key(parsed, variant(parsed, pool.name, revision), identity)
-        if key is None or not plan.reads:
-            found = Miss(plan.skip or Lookup.ABSENT)
-        elif found is None or repeat is None or repeat.key != key:
-            found = await self.completions.look_up(key, plan.max_age, fields, dialect)
-        outcome.cache = found.result
+            revalidation = await self.revalidator.begin(self.revalidator.subject(parsed, destination.pool))
+            key = CompletionKey(parsed, dialect.identity({**fields, **parsed.packed}), revalidation)
+        if key is not None and plan.reads:
+            known = {repeat.key: found} if repeat and found else {}
+            found, revision = await self._look_up(key, plan, parsed, dialect, known)
+            outcome.cache = found.result
+            if isinstance(found, Hit) and (kept := replay_fields(fields)) is not None:
+                subject, label = key.revalidation.subject, destination.model_label
+                repeat = Repeat(found.key, plan.max_age, kept, subject, revision, label, parsed.output_cap)
+                self.repeats.keep(name or self.repeats.name(head, tenant, body), body, repeat)
+            if isinstance(found, Hit):
+                hit = found.response
+            elif found.reason is not Lookup.UNCONFIRMED:
+                flight = _flight_key(key.under(revision), parsed, dialect)
         outcome.steps["lookup"] = outcome.steps.get("lookup", 0) + perf_counter() - started
-        if isinstance(found, Hit):
-            if (kept := replay_fields(fields)) is not None:
-                repeat = Repeat(
-                    found.key, plan.max_age, kept, pool, parsed.scope.model, revision, label, parsed.output_cap
-                )
-                self.repeats.keep(name or fingerprint(head, tenant, body), body, repeat)
-            return found.response
+        if hit is not None:
+            return hit
         if plan.only_if_cached:
             raise not_cached()
 
         # 4. Forward it. Equal requests that may read the cache share one call.
         chunks = self.forwarder.forward(parsed, destination, outcome, key)
-        if key is not None and plan.reads:
-            chunks = self._share(key, parsed, dialect, chunks, outcome)
+        if flight:
+            shared = self.flights.join(flight)
+            chunks = _follow(parsed, dialect, shared, chunks, outcome) if shared else self.flights.lead(flight, chunks)
         return RelayedResponse(chunks, wants_usage=not parsed.understood or dialect.wants_usage(fields))
 
     async def authenticate(self, head: RequestHead, outcome: Outcome) -> Tenant:
@@ -132,20 +137,45 @@ class Pipeline:
         if self.recorder:
             self.recorder.add(tenant.name or tenant.id, dialect.path, head.headers, body)
 
-    async def _look_up_repeat(self, repeat: Repeat, dialect: Dialect, outcome: Outcome) -> Hit | Miss:
-        started = perf_counter()
+    async def _look_up_repeat(self, repeat: Repeat, dialect: Dialect, outcome: Outcome) -> Hit | Miss | None:
+        """None if the key that the request had before is not confirmed."""
+        started, found = perf_counter(), None
         outcome.model, outcome.output_cap = repeat.label, repeat.output_cap
-        found = await self.completions.look_up(repeat.key, repeat.max_age, repeat.replay_fields, dialect)
-        outcome.cache, outcome.steps["lookup"] = found.result, perf_counter() - started
+        if await Revalidation(self.revalidator, repeat.subject).confirmed() == repeat.revision:
+            found = await self.completions.look_up(repeat.key, repeat.max_age, repeat.replay_fields, dialect)
+            outcome.cache = found.result
+        outcome.steps["lookup"] = perf_counter() - started
         return found
 
-    def _share(
-        self, key: str, parsed: ParsedRequest, dialect: Dialect, own: ResponseChunks, outcome: Outcome
-    ) -> ResponseChunks:
-        """Join the call of an equal request that is in flight, or else let others join this request's `own`."""
-        flight = key + repr(list(map(parsed.body.fields.get, dialect.echoed)))
-        shared = self.flights.join(flight)
-        return self.flights.lead(flight, own) if shared is None else _follow(parsed, dialect, shared, own, outcome)
+    async def _look_up(
+        self, key: CompletionKey, plan: CachePlan, parsed: ParsedRequest, dialect: Dialect, known: dict[str, Hit | Miss]
+    ) -> tuple[Hit | Miss, str]:
+        """Return what the store has, and the revision of its key. `known` has what was just looked up, by key.
+
+        Only a request that has found an answer, or a call to share, waits for the engine to confirm it.
+        """
+
+        async def under(revision: str) -> Hit | Miss:
+            name, fields = key.under(revision), parsed.body.fields
+            return known.pop(name, None) or await self.completions.look_up(name, plan.max_age, fields, dialect)
+
+        expected = key.revalidation.expected
+        found = await under(expected)
+        if isinstance(found, Miss) and _flight_key(key.under(expected), parsed, dialect) not in self.flights:
+            return found, expected
+        revision = await key.revalidation.confirmed()
+        if revision is None:
+            return Miss(Lookup.UNCONFIRMED), expected
+        if revision != expected:
+            found = await under(revision)
+            return found if isinstance(found, Hit) else Miss(Lookup.STALE), revision
+        if isinstance(found, Miss) and _flight_key(key.under(revision), parsed, dialect) not in self.flights:
+            found = await under(revision)  # the call ended during the wait
+        return found, revision
+
+
+def _flight_key(key: str, parsed: ParsedRequest, dialect: Dialect) -> str:
+    return key + repr(list(map(parsed.body.fields.get, dialect.echoed)))
 
 
 async def _follow(

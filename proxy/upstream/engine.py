@@ -40,6 +40,8 @@ class Engine:
         self.probed = False
         self.fault: Failure | None = None
         """The failure that marked it down, or None while it is up."""
+        self.outages = 0
+        """Grows whenever it cannot be reached. It may then come back with other weights or settings."""
         self._timeouts = timeouts
         self._failures = 0
         self._answered_at = self._checked_at = 0.0
@@ -100,6 +102,7 @@ class Engine:
             self._no_descriptors.report(f"no file descriptor is left for {self.name}")
             return
         self.fault = failure
+        self.outages += failure.end_reason is EndReason.ENGINE_UNREACHABLE
         self._down.report(f"{self.name}: {failure.message.rstrip('.')}")
 
     def check(self) -> asyncio.Task[None]:

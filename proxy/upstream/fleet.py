@@ -37,12 +37,6 @@ class Pool:
         listed = [(engine, facts) for engine in self.engines if (facts := engine.info.listed(model))]
         return listed or [(engine, facts) for engine in self.engines if (facts := engine.info.any_name)]
 
-    def revision(self, model: str) -> str:
-        if len(self.engines) == 1:
-            facts = self.engines[0].info.model(model)
-            return facts.revision if facts else ""
-        return " ".join(sorted({facts.revision for _, facts in self.offers(model)}))
-
     async def wait_for_first_probe(self) -> None:
         """Waits briefly if no engine has been probed yet, since a request needs its protocol and model revision."""
         for engine in self.engines:

@@ -107,6 +107,8 @@ class EngineInfo:
     """The model that answers whatever name is asked for."""
     locked: bool = False
     """The engine lists its models only for a key that Warmfront does not hold, so an empty list means nothing."""
+    started: str = ""
+    """Differs after each start of the engine, if it shows that."""
     taken: float = field(default=0.0, compare=False)
     """When this probe began, on the monotonic clock."""
     since: float = field(default=0.0, compare=False)

@@ -99,11 +99,11 @@ async def _get(ask: Ask, path: str) -> BufferedResponse:
     return response
 
 
-def _object(response: BufferedResponse) -> Json:
+def object_of(response: BufferedResponse) -> Json:
     return (decode_object(response.body) if response.status == 200 else None) or {}
 
 
-def _named(entries: Any, field: str) -> dict[str, Json]:
+def named(entries: Any, field: str) -> dict[str, Json]:
     return {entry[field]: entry for entry in as_list(entries) if as_text(as_object(entry).get(field))}
 
 
@@ -111,8 +111,8 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     listing = await _get(ask, "/v1/models")
     if previous and listing.status in TRANSIENT_ERRORS:
         return previous
-    cards = _named(_object(listing).get("data"), "id")
-    kind = kind or _declared_kind(listing, cards) or await _probed_kind(ask, listing, cards, previous)
+    cards = named(object_of(listing).get("data"), "id")
+    kind = kind or declared_kind(listing, cards) or await _probed_kind(ask, listing, cards, previous)
     if previous and previous.profile.kind != kind:
         previous = None
     if kind == "ollama" and (found := await _ollama(ask, previous)):
@@ -120,22 +120,24 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
 
     if kind == "vllm":  # it goes on listing its models after its engine core has died
         await _get(ask, VLLM.health_path)
-    models = _models(kind, cards, await _sglang_weights(ask) if kind == "sglang" and cards else "")
+    models = models_of(kind, cards, await sglang_weights(ask) if kind == "sglang" and cards else "")
     found = EngineInfo(PROFILES[kind], models, locked=listing.status in LOCKED)
     if kind == "llamacpp":
         return await _llamacpp(ask, found, cards)
     if kind == "ollama":  # behind a gateway that passes only /v1
-        return replace(found, aliases=_ollama_aliases(models))
+        return replace(found, aliases=aliases_of(kind, cards))
+    if kind == "vllm":
+        metrics = (await ask("/metrics")).body
+        started = re.search(rb"^process_start_time_seconds (\S+)", metrics, re.MULTILINE)
+        return replace(found, profile=_vllm_profile(metrics, cards), started=started[1].decode() if started else "")
     if previous and previous.models == models:
         return replace(found, profile=previous.profile, any_name=previous.any_name)
-    if kind == "vllm":
-        return replace(found, profile=await _vllm_profile(ask, cards))
     if kind == "sglang":
         return replace(found, profile=await _sglang_profile(ask), any_name=next(iter(models.values()), None))
     return found
 
 
-def _declared_kind(listing: BufferedResponse, cards: Mapping[str, Json]) -> EngineKind | None:
+def declared_kind(listing: BufferedResponse, cards: Mapping[str, Json]) -> EngineKind | None:
     if listing.headers.get("server") == "llama.cpp":
         return "llamacpp"
     # A gateway that lists several engines' models is none of them.
@@ -158,13 +160,13 @@ async def _probed_kind(
         metrics = (await ask("/metrics")).body
         if b"\nsglang:" in metrics:
             return "sglang"
-        if b"\nvllm:" in metrics or "version" in _object(await ask("/version")):
+        if b"\nvllm:" in metrics or "version" in object_of(await ask("/version")):
             return "vllm"
-    tagged = _object(listing).get("object") == "list" and all(":" in name for name in cards)
-    return "ollama" if tagged and "version" in _object(await ask("/api/version")) else "generic"
+    tagged = object_of(listing).get("object") == "list" and all(":" in name for name in cards)
+    return "ollama" if tagged and "version" in object_of(await ask("/api/version")) else "generic"
 
 
-def _models(kind: EngineKind, cards: Mapping[str, Json], weights: str) -> dict[str, ModelFacts]:
+def models_of(kind: EngineKind, cards: Mapping[str, Json], weights: str) -> dict[str, ModelFacts]:
     """Reads each model's facts. An adapter's revision covers its base model's, and all cover `weights`."""
     models = {name: _facts(kind, name, card) for name, card in cards.items()}
     for name, own in list(models.items()):
@@ -183,14 +185,14 @@ def _facts(kind: EngineKind, name: str, card: Json) -> ModelFacts:
     return ModelFacts(digest(str(source)) if source else "", context_length or None, name)
 
 
-async def _vllm_profile(ask: Ask, cards: Mapping[str, Json]) -> Profile:
-    profile = replace(VLLM, retention=await _vllm_retention(ask))
+def _vllm_profile(metrics: bytes, cards: Mapping[str, Json]) -> Profile:
+    profile = replace(VLLM, retention=_vllm_retention(metrics))
     is_rust = any(card.get("owned_by") == VLLM_RUST_FRONTEND for card in cards.values())
     return replace(profile, ids_field=()) if is_rust else profile  # only the Python frontend is known to take ids
 
 
-async def _vllm_retention(ask: Ask) -> Retention:
-    line = re.search(rb"^vllm:cache_config_info\{(.*)\}", (await ask("/metrics")).body, re.MULTILINE)
+def _vllm_retention(metrics: bytes) -> Retention:
+    line = re.search(rb"^vllm:cache_config_info\{(.*)\}", metrics, re.MULTILINE)
     labels = dict(re.findall(rb'(\w+)="([^"]*)"', line[1])) if line else {}
     numbers = {name: int(value) for name, value in labels.items() if re.fullmatch(rb"[1-9]\d{0,11}", value)}
     block_size, blocks = numbers.get(b"block_size"), numbers.get(b"num_gpu_blocks")
@@ -200,14 +202,14 @@ async def _vllm_retention(ask: Ask) -> Retention:
     return Retention(numbers.get(b"prefix_match_unit", block_size), capacity)
 
 
-async def _sglang_weights(ask: Ask) -> str:
+async def sglang_weights(ask: Ask) -> str:
     """Names the weights, which SGLang can replace while it runs. Its `root` is only the served name."""
-    info = _object(await ask("/model_info")) or _object(await ask("/get_model_info"))
+    info = object_of(await ask("/model_info")) or object_of(await ask("/get_model_info"))
     return repr([info["model_path"], info.get("weight_version")]) if "model_path" in info else ""
 
 
 async def _sglang_profile(ask: Ask) -> Profile:
-    info = _object(await ask("/server_info")) or _object(await ask("/get_server_info"))
+    info = object_of(await ask("/server_info")) or object_of(await ask("/get_server_info"))
     # Releases that lack this setting keep every response.
     return replace(
         SGLANG, retention=_sglang_retention(info), misreports_store=info.get("enable_response_store") is False
@@ -223,10 +225,9 @@ def _sglang_retention(info: Json) -> Retention:
 async def _llamacpp(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json]) -> EngineInfo:
     if len(cards) != 1 or any("status" in card for card in cards.values()):
         # llama.cpp in router mode: the model's name matters, and asking for its properties would load it.
-        aliases = {as_text(alias).lower(): name for name in cards for alias in as_list(cards[name].get("aliases"))}
-        return replace(listed, aliases=aliases)
+        return replace(listed, aliases=aliases_of("llamacpp", cards))
     [(name, card)] = cards.items()
-    props, meta = _object(await _get(ask, "/props")), as_object(card.get("meta"))
+    props, meta = object_of(await _get(ask, "/props")), as_object(card.get("meta"))
     # Two fine-tunes of one model have the same figures, so the file's name is part of the revision.
     marks = [name, meta.get("n_params"), meta.get("size"), props.get("model_path"), props.get("chat_template")]
     slot_length = as_count(as_object(props.get("default_generation_settings")).get("n_ctx"))
@@ -238,12 +239,12 @@ async def _llamacpp(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json]) -> 
 
 async def _ollama(ask: Ask, previous: EngineInfo | None) -> EngineInfo | None:
     """Reads the models from Ollama's own API. Returns None if those routes are missing."""
-    tags = _object(await _get(ask, "/api/tags"))
+    tags = object_of(await _get(ask, "/api/tags"))
     if "models" not in tags:
         return None
-    listed = _named(tags["models"], "name")
+    listed = named(tags["models"], "name")
     keys = await runner_keys(ask, listed, previous)
-    running = _named(_object(await _get(ask, "/api/ps")).get("models"), "name")
+    running = named(object_of(await _get(ask, "/api/ps")).get("models"), "name")
     runners = {keys.get(revision := as_text(runner.get("digest")), revision): runner for runner in running.values()}
     models = {}
     for name, tag in listed.items():
@@ -256,19 +257,21 @@ async def _ollama(ask: Ask, previous: EngineInfo | None) -> EngineInfo | None:
             context_length = before.context_length
         models[name] = ModelFacts(revision, context_length, name, loaded=bool(runner), runner_key=key)
     profile = previous.profile if previous else await _ollama_profile(ask)
-    return EngineInfo(profile, models, _ollama_aliases(models))
+    return EngineInfo(profile, models, aliases_of("ollama", listed))
 
 
 async def _ollama_profile(ask: Ask) -> Profile:
-    version = as_text(_object(await ask("/api/version")).get("version"))
+    version = as_text(object_of(await ask("/api/version")).get("version"))
     release = tuple(int(number) for number in re.findall(r"\d{1,9}", version)[:3])
     return replace(OLLAMA, reports_cached_tokens=release >= OLLAMA_COUNTS_CACHED_FROM)
 
 
-def _ollama_aliases(models: Mapping[str, ModelFacts]) -> dict[str, str]:
-    """Maps each name that Ollama accepts to its model. It ignores case, and implies `:latest` and `library/`."""
+def aliases_of(kind: EngineKind, cards: Mapping[str, Json]) -> dict[str, str]:
+    """Maps the other names of each model to it. Ollama ignores case, and implies `:latest` and `library/`."""
+    if kind == "llamacpp":
+        return {as_text(alias).lower(): name for name in cards for alias in as_list(cards[name].get("aliases"))}
     aliases = {}
-    for name in models:
+    for name in cards if kind == "ollama" else ():
         for spelling in (name.lower(), name.lower().removesuffix(":latest")):
             aliases[spelling] = name
             if "/" not in spelling:

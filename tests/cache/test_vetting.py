@@ -189,8 +189,12 @@ def test_each_cookie_has_its_own_answers(proxy):
 
 
 def test_the_engines_headers_may_forbid_storing(proxy, engine):
-    forbidding = [{"cache-control": "max-age=9, Private"}, {"cache-control": "no-store"}, {"vary": "Origin, X-User"}]
-    allowing = {"cache-control": "no-cache", "vary": "Origin, Accept-Encoding,Cookie"}
+    forbidding = [
+        {"cache-control": "max-age=9, Private"},
+        {"cache-control": "no-store"},
+        {"vary": "Origin, User-Agent"},
+    ]
+    allowing = {"cache-control": "no-cache", "vary": "Origin, Accept-Encoding,Cookie, X-User"}
     answer = completion("hi", data=[{"index": 0, "embedding": [0.5]}])
     for headers in (*forbidding, {"vary": "*"}, allowing):
         engine.script = lambda call, headers=headers: call.respond(answer, headers=headers)
@@ -203,7 +207,7 @@ def test_a_private_answer_and_a_cookie_are_not_shared_in_flight(proxy, engine):
     latch = Latch()
 
     async def script(call):
-        private = {"vary": "x-user"} if b"private" in call.body else {}
+        private = {"vary": "user-agent"} if b"private" in call.body else {}
         await call.start(headers={"set-cookie": f"session={call.number}", **private})
         await call.reply(latch.wait)
 

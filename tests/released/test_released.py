@@ -8,7 +8,8 @@ import pytest
 
 from proxy.cache.completions import Completion
 from proxy.cache.embeddings.vectors import Embedding
-from proxy.cache.purges import PurgeLog, TenantMark
+from proxy.cache.marks import Mark
+from proxy.cache.purges import PurgeLog
 from proxy.rewrite.records import LayoutEntryV1, LayoutIndex
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
@@ -38,7 +39,7 @@ RECORDS = {
     "purges-v1.msgpack": PurgeLog,
     "response-v1.msgpack": Owner,
     "route-v1.msgpack": Route,
-    "tenant-v1.msgpack": TenantMark,
+    "tenant-v1.msgpack": Mark,
     "tokens-v1.bin": Segment,
 }
 # Each route with a request body for it.

@@ -6,7 +6,8 @@ from zlib import crc32
 import pytest
 
 from proxy.cache.completions import Completion
-from proxy.cache.purges import PurgeLog, TenantMark
+from proxy.cache.marks import Mark
+from proxy.cache.purges import PurgeLog
 from proxy.model.outcome import Usage
 from proxy.store.base import Purge
 from proxy.store.records import RecordDecoder
@@ -21,10 +22,11 @@ RECORDS = {
     "completion-v1": Completion(
         1798200000.5, 1798203600.5, ANSWER, crc32(ANSWER), Usage(24, None, 2), [("vary", "Origin")]
     ),
+    "mark-v1": Mark("0f1e"),
     "purges-v1": PurgeLog({"0f": Purge("a1", None), "1e": Purge(None, "smol")}),
     "response-v1": Owner("a1", "http://gpu-1:8000"),
     "route-v1": Route("http://gpu-1:8000"),
-    "tenant-v1": TenantMark(),
+    "tenant-v1": Mark(),
 }
 
 

@@ -14,7 +14,7 @@ from tests.support.serving import served
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
 PROBE_PATHS = {"/v1/models", "/version", "/metrics", "/api/version", "/props", "/health", "/ready"}
-PROBE_PATHS |= {"/model_info", "/get_model_info"}
+PROBE_PATHS |= {"/model_info", "/get_model_info", "/v1/props"}
 RENDER_PATHS = {"/apply-template", "/api/chat", "/tokenize", "/detokenize"}
 
 
@@ -121,6 +121,10 @@ class ScriptedEngine:
         """What those GETs are told, by path."""
         self.statuses = {}
         """An error status that such a GET gets in place of its page."""
+        self.guard = lambda call: None
+        """Gives the status with which any request is refused, or None to let it in."""
+        self.pages_asked = []
+        """The GETs that are not among `calls`."""
         self.renderer = lambda call: call.respond({"error": {"message": "not found"}}, 404)
         """The script for the marked requests with which Warmfront reads a template. They are not among `calls`."""
         self.port = 0
@@ -160,6 +164,10 @@ class ScriptedEngine:
             if not message.get("more_body"):
                 break
         call = EngineCall(scope, body, send, len(self.calls) + 1)
+        if call.method == "GET" and call.path in (*self.pages, *PROBE_PATHS):
+            self.pages_asked.append(call)
+        if status := self.guard(call):
+            return await call.respond({"error": {"message": "not you"}}, status)
         if call.method == "GET" and call.path in self.statuses:
             return await call.respond({"error": {"message": "not now"}}, self.statuses[call.path])
         if call.method == "GET" and call.path in self.pages:

@@ -74,7 +74,7 @@ async def test_vllm():
     assert (found.profile.kind, found.profile.retention) == ("vllm", Retention(128, 128 * 728))
     assert (found.model("smol").context_length, found.model("other")) == (4096, None)
     assert await engine.probe(found) == found
-    assert engine.asked == ["/v1/models", "/health"]
+    assert engine.asked == ["/v1/models", "/health", "/metrics"]
 
 
 async def test_vllms_revision_follows_its_weights_and_not_its_clock():
@@ -212,7 +212,7 @@ async def test_an_engine_whose_key_warmfront_lacks(refusal, pages, kind):
     found = await (engine := Engine({"/v1/models": refusal, **pages})).probe()
     assert (found.profile.kind, found.locked) == (kind, True)
     assert await engine.probe(found) == found
-    assert engine.asked == ["/v1/models", *["/health"] * (kind == "vllm")]
+    assert engine.asked == ["/v1/models", *["/health", "/metrics"] * (kind == "vllm")]
 
 
 @pytest.mark.parametrize(

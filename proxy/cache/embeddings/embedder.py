@@ -3,13 +3,13 @@
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 
 import msgspec
 
-from proxy.cache.embeddings.answers import tokens_of
+from proxy.cache.embeddings.answers import Input, tokens_of
 from proxy.cache.embeddings.api import EmbeddingApi
 from proxy.cache.embeddings.batches import Batches, Fetched, Inputs
 from proxy.cache.embeddings.openai import OpenAIEmbeddings
@@ -38,7 +38,12 @@ class Job:
     body: bytes
     """The body as the client sent it."""
     variant: bytes
-    """Everything outside the body that the answer depends on."""
+    """Everything outside the body that the answer depends on, with the revision that is expected."""
+    caller: str
+    confirmed: Callable[[], Awaitable[bytes | None]]
+    """The variant by what the engine says now. None if it refuses the caller, or does not say."""
+    answered_by: Callable[[], Awaitable[bytes | None]]
+    """The variant of what the engine has answered, if that is known."""
     may_read: bool
     may_write: bool
     max_age: float | None
@@ -75,11 +80,12 @@ class Embedder:
         if inputs is None:
             return None
         parameters = identity({name: value for name, value in job.request.items() if name != job.api.input_field})
-        setting = sha256(sha256(job.variant).digest() + msgspec.json.encode(job.api.identity(parameters))).digest()
-        prefix = key_for(KIND, job.scope, "")
-        keys = [prefix + sha256(setting + msgspec.json.encode(given)).hexdigest() async for given in yielding(inputs)]
+        setting = _setting(job, job.variant, parameters)
+        keys = await _keys(job, setting, inputs)
 
         known = await self._look_up(list(dict.fromkeys(keys)), job.max_age) if job.may_read else {}
+        if known and (variant := await job.confirmed()) != job.variant:
+            return await self.embed(replace(job, variant=variant) if variant else replace(job, may_read=False))
         missing = {key: given for key, given in zip(keys, inputs, strict=True) if key not in known}
         if not missing:
             return _outcome(await job.api.put_together([known[key] for key in keys]), keys, known, {})
@@ -87,7 +93,7 @@ class Embedder:
             raise Failure(504, EndReason.NOT_CACHED, f"{len(missing)} of the inputs are not in the cache.")
 
         is_whole = len(missing) == len(keys)
-        group = (prefix, setting, msgspec.json.encode(parameters), type(inputs[0]))
+        group = (job.scope, job.caller, setting, msgspec.json.encode(parameters), type(inputs[0]))
         fetch = partial(_fetch, job, parameters, missing, is_whole)
         fetched = await (self._batches.fetch(group, missing, fetch) if job.api.takes_lists else fetch(None))
         if fetched.embeddings is None:
@@ -95,9 +101,12 @@ class Embedder:
             response = fetched.response if is_whole or fetched.response.status != 200 else await job.send(job.body)
             return Embedded(response, 0, len(keys), None, Usage())
         fresh = {key: fetched.embeddings[key] for key in missing}
-        if job.may_write:
-            async for key in yielding(fresh):
-                self._store.put(key, encode(fresh[key]), job.ttl)
+        if job.may_write and (variant := await job.answered_by()):
+            names = list(missing)
+            if variant != job.variant:
+                names = await _keys(job, _setting(job, variant, parameters), list(missing.values()))
+            async for name, embedding in yielding(zip(names, fresh.values(), strict=True)):
+                self._store.put(name, encode(embedding), job.ttl)
         if is_whole and not fetched.shared:
             return _outcome(fetched.response, keys, known, fresh)
         return _outcome(await job.api.put_together([fresh.get(key) or known[key] for key in keys]), keys, known, fresh)
@@ -114,6 +123,15 @@ class Embedder:
                 elif max_age is None or now - embedding.stored_at <= max_age:
                     known[key] = embedding
         return known
+
+
+def _setting(job: Job, variant: bytes, parameters: Json) -> bytes:
+    return sha256(sha256(variant).digest() + msgspec.json.encode(job.api.identity(parameters))).digest()
+
+
+async def _keys(job: Job, setting: bytes, inputs: list[Input]) -> list[str]:
+    prefix = key_for(KIND, job.scope, "")
+    return [prefix + sha256(setting + msgspec.json.encode(given)).hexdigest() async for given in yielding(inputs)]
 
 
 async def _fetch(job: Job, parameters: Json, own: Inputs, is_whole: bool, batch: Inputs | None) -> Fetched:

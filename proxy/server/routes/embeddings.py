@@ -1,14 +1,15 @@
 """Embeddings: the pipeline's steps, with a cache of single inputs in place of whole answers."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from proxy.cache.embeddings.api import EmbeddingApi
 from proxy.cache.embeddings.embedder import OPENAI_EMBEDDINGS, Embedder, Job
-from proxy.cache.keys import revision_of, variant
+from proxy.cache.keys import variant
 from proxy.cache.policy import CachePlan
-from proxy.cache.purges import Purges
+from proxy.cache.revalidation import Revalidation
 from proxy.model.outcome import CacheResult, Lookup, Usage
 from proxy.model.request import ParsedRequest
 from proxy.model.response import BufferedResponse, End, Head, ResponseChunk
@@ -23,7 +24,6 @@ class EmbeddingsRoute:
     pipeline: Pipeline
     embedder: Embedder
     reporter: Reporter
-    purges: Purges
     ttl: float
     api: EmbeddingApi = OPENAI_EMBEDDINGS
 
@@ -36,7 +36,7 @@ class EmbeddingsRoute:
         client.watch_for_disconnect()
         embedded = None
         if parsed.understood:
-            embedded = await self.embedder.embed(self._job(client, parsed, destination, plan))
+            embedded = await self.embedder.embed(await self._job(client, parsed, destination, plan))
         if embedded is None:
             outcome.cache = CacheResult(Lookup.NOT_UNDERSTOOD)
             if plan.only_if_cached:
@@ -53,20 +53,29 @@ class EmbeddingsRoute:
         head = Head(response.status, list(response.headers.items()))
         await client.writer.write(ResponseChunk(head, response.body, end=End(usage), failed=response.status >= 400))
 
-    def _job(self, client: ClientConnection, parsed: ParsedRequest, destination: Destination, plan: CachePlan) -> Job:
+    async def _job(
+        self, client: ClientConnection, parsed: ParsedRequest, destination: Destination, plan: CachePlan
+    ) -> Job:
+        revalidator = self.pipeline.revalidator
+        subject = revalidator.subject(parsed, destination.pool)
+        revalidation = await revalidator.begin(subject) if plan.writes else Revalidation(revalidator, subject)
+
         async def send(body: bytes) -> BufferedResponse:
             """Send the inputs that the cache lacks, in place of the client's body."""
-            response = await self._fetch(client, replace(parsed, body=replace(parsed.body, raw=body)), destination)
-            if plan.writes and response.status == 200:
-                self.purges.note_stored(parsed.tenant.id)
-            return response
+            return await self._fetch(client, replace(parsed, body=replace(parsed.body, raw=body)), destination)
 
-        pool = destination.pool
+        async def variant_of(pending: Awaitable[str | None]) -> bytes | None:
+            revision = await pending
+            return None if revision is None else variant(parsed, subject, revision)
+
         return Job(
             scope=parsed.scope,
             request=parsed.body.fields,
             body=parsed.body.raw,
-            variant=variant(parsed, pool.name, revision_of(parsed, pool)),
+            variant=variant(parsed, subject, revalidation.expected),
+            caller=subject.caller.id,
+            confirmed=lambda: variant_of(revalidation.confirmed()),
+            answered_by=lambda: variant_of(revalidation.answered_by()),
             may_read=plan.reads,
             may_write=plan.writes,
             max_age=plan.max_age,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 
@@ -50,8 +51,10 @@ class Bench:
 
     def start(self, given, fields=None, **job):
         request = {"model": "m", "input": given, **(fields or {})}
-        usual = {"scope": Scope("t", "m"), "variant": b"", "may_read": True, "may_write": True, "max_age": None}
+        usual = {"scope": Scope("t", "m"), "variant": b"v", "may_read": True, "may_write": True, "max_age": None}
         job = usual | {"only_if_cached": False, "ttl": 60, "send": self.send} | job
+        unchanged = partial(asyncio.sleep, 0, job["variant"])
+        job |= {"caller": "c", "confirmed": unchanged, "answered_by": unchanged}
         return asyncio.create_task(self.embedder.embed(Job(request=request, body=json.dumps(request).encode(), **job)))
 
     async def calls(self, count):

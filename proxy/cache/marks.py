@@ -1,0 +1,45 @@
+"""Voids stored answers after the two changes that an engine's pages may not show: a restart, and a refused key.
+
+Each event writes a new random mark, which becomes part of the cache key. The store carries it to the other replicas.
+"""
+
+import secrets
+
+from proxy.cache.callers import Caller
+from proxy.store.base import PREFIX, Store, digest
+from proxy.store.records import Record, RecordDecoder, encode
+from proxy.telemetry.metrics import Metrics
+from proxy.upstream.engine import Engine
+
+LONGEST_ANSWER_SECONDS = 3600  # a mark must outlive the answers that were under way when it was written
+
+
+class Mark(Record, tag=1, frozen=True):
+    value: str = ""
+
+
+class Marks:
+    def __init__(self, store: Store, ttl: float, metrics: Metrics) -> None:
+        self._store = store
+        self._ttl = ttl + LONGEST_ANSWER_SECONDS
+        self._records = RecordDecoder(Mark, metrics)
+        self._outages: dict[Engine, int] = {}
+
+    def refused(self, caller: Caller) -> None:
+        self._write(_key("caller", caller.id))
+
+    async def read(self, engine: Engine, caller: Caller) -> list[str]:
+        """The marks of an engine that has just answered, and of a caller. Each is empty if there is none."""
+        of_engine = _key("engine", digest(engine.name))
+        if self._outages.get(engine, 0) != engine.outages:
+            self._outages[engine] = engine.outages
+            self._write(of_engine)
+        stored = await self._store.get_many([of_engine, _key("caller", caller.id)])
+        return [mark.value if mark else "" for mark in map(self._records.open, stored)]
+
+    def _write(self, key: str) -> None:
+        self._store.put(key, encode(Mark(secrets.token_hex(8))), self._ttl)
+
+
+def _key(kind: str, name: str) -> str:
+    return f"{PREFIX}:mark:{kind}:{name}"
