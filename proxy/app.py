@@ -61,6 +61,7 @@ from proxy.tokens.service import TokenService
 from proxy.upstream.dispatch import Dispatcher
 from proxy.upstream.engine import Engine
 from proxy.upstream.fleet import Fleet
+from proxy.upstream.idle import IdleQueues
 from proxy.upstream.observers import UsageObserver
 from proxy.upstream.routing import Router
 
@@ -87,13 +88,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     store = open_store(settings, metrics)
     engines = [Engine(upstream, settings.timeouts, settings.limits, metrics) for upstream in settings.upstreams()]
     fleet = Fleet(engines, metrics)
+    idle_queues = IdleQueues(engines, store)
     tokenizers = {name: model.tokenizer for name, model in settings.models.items() if model.tokenizer}
-    traits = ModelTraits(engines, tokenizers, settings.tokenizer, store, metrics)
+    traits = ModelTraits(idle_queues, tokenizers, settings.tokenizer, store, metrics)
     rewriter = Rewriter(settings, traits, store, background, metrics)
     tokens = TokenService(settings.tokens, tokenizers, settings.tokenizer, store, metrics)
     authenticator = Authenticator(settings.tenants, settings.tenant_header)
     sender = EngineSender(tokens, traits, settings.salt_secret, authenticator.private_headers, metrics)
-    ahead = ReadAhead(settings, fleet, rewriter, traits, sender, store, metrics)
+    ahead = ReadAhead(settings, fleet, idle_queues, rewriter, traits, sender, store, metrics)
     savings = Savings(engines, traits, workers, metrics)
     recent = RecentRequests()
     purges = Purges(store, [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget], metrics)
@@ -117,13 +119,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             quotas=quotas,
             dispatcher=Dispatcher(Router(store, metrics), settings.limits.in_flight, metrics),
             sender=sender,
-            make_way=ahead.make_way,
+            idle_queues=idle_queues,
+            read_ahead=ahead.note_request,
             tokens=tokens,
             vetting=Vetting(completions, purges, background, metrics),
             ownership=Ownership(store, metrics, guarded=settings.guards_engines),
             revalidator=revalidator,
             reporter=reporter,
-            observers=[UsageObserver(reporter), ahead, savings],
+            observers=[UsageObserver(reporter), idle_queues, ahead, savings],
             timeouts=settings.timeouts,
         ),
     )
@@ -138,6 +141,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         ):
             async with (
                 _running([savings.run, workers.run, store.run]),
+                _running([idle_queues.run]),
                 _running([fleet.run, traits.run, rewriter.run, tokens.run, ahead.run, purges.run, client_timeouts.run]),
             ):
                 await fleet.everything.wait_for_first_probe()

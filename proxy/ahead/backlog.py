@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Prefix
 from proxy.ahead.prefix import Parts, shared_size, size_of
-from proxy.model.prompt import Json, Prompt
+from proxy.model.prompt import Prompt
 from proxy.model.request import ParsedRequest
 from proxy.upstream.info import Retention
 
@@ -66,7 +66,6 @@ class Backlog:
         self.retention = Retention()
         self.lost_a_prompt = False
         """Whether an engine that should park prompts was seen not to."""
-        self._options: dict[str, Json | None] = {}
 
     @property
     def has_slots(self) -> bool:
@@ -82,12 +81,9 @@ class Backlog:
         is_mostly_static = len(prompt.system_text) + len(prompt.encoded_tools) >= size_of(prompt.turns)
         return self.evicts or (self.has_slots and is_mostly_static)
 
-    def add(self, jobs: list[Job], load_options: Json) -> None:
-        """A request has ended. With other `load_options` than before, the engine has loaded the model anew."""
+    def add(self, jobs: list[Job]) -> None:
+        """A request has ended."""
         job = jobs[0]
-        if self._options.get(job.model, load_options) != load_options:
-            self.drop(lambda other: other.model == job.model)
-        self._options = {other.model: self._options.get(other.model) for other in self.jobs} | {job.model: load_options}
         self.drop(lambda other: other.prediction.is_continued or (other.is_static and self.has_slots))
         self.overwrite(job.model, job.prediction.held)
         self.jobs = [*self.jobs, *jobs][-MAX_JOBS:]

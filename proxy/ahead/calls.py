@@ -1,6 +1,4 @@
-"""Sends one call that reads ahead: built as a real request is, and sent straight to the engine."""
-
-import asyncio
+"""Builds a call that reads ahead, in the way that a real request is built."""
 
 import msgspec
 from msgspec.structs import replace
@@ -8,38 +6,29 @@ from msgspec.structs import replace
 from proxy.ahead.backlog import Job
 from proxy.ahead.prefix import size_of
 from proxy.ahead.steps import cut
-from proxy.dialects.shapes import decode_object
+from proxy.dialects.caps import FEWEST_TOKENS, with_limit
 from proxy.model.body import RequestBody
-from proxy.model.outcome import Usage
 from proxy.model.template import TemplateShape
 from proxy.model.wire import overlay
 from proxy.pipeline.rewrite import RewrittenPrompt
 from proxy.pipeline.send import EngineSender
-from proxy.rewrite.traits.render import status_error, without_loading
 from proxy.upstream.engine import Engine
-from proxy.upstream.exchange import Outgoing
 
-CALL_SECONDS = 60
 OF_ONE_REQUEST = ("x-request-id", "idempotency-key", "traceparent", "tracestate")
 
 
-async def read(sender: EngineSender, engine: Engine, job: Job, template: TemplateShape, size: int) -> Usage:
-    """Have the engine read the job up to this size. Raises `Failure`, `Unavailable` or `TimeoutError`."""
+def headers_for(sender: EngineSender, job: Job) -> dict[str, str]:
+    return {name: value for name, value in sender.headers_for(job.parsed).items() if name not in OF_ONE_REQUEST}
+
+
+async def body_for(sender: EngineSender, engine: Engine, job: Job, template: TemplateShape, size: int) -> RequestBody:
+    """The request with which the engine reads the job up to this size. Raises `Failure` if that is too long."""
     dialect, request = job.prediction.exchange.dialect, job.prefix.request
     if size < size_of(job.prefix.parts):
         request = cut(dialect, request, template, size)
     changes = dialect.prefill_only(request)
     assert changes is not None  # it has the fields of a request that was found harmless
-    request = overlay(request, changes)
+    request = with_limit(dialect, overlay(request, changes), FEWEST_TOKENS)
     prompt = dialect.prompt(request)
     parsed = replace(job.parsed, body=RequestBody(msgspec.json.encode(request), request), prompt=prompt)
-    built = await sender.build(parsed, RewrittenPrompt(prompt), engine, job.label, for_cache=False)
-    headers = {name: value for name, value in built.headers.items() if name not in OF_ONE_REQUEST}
-    outgoing = Outgoing("POST", without_loading(engine, dialect.path), headers, built.body.encode(), repeatable=True)
-    async with asyncio.timeout(CALL_SECONDS):
-        response = await engine.send(outgoing)
-        await response.close()
-    if response.status != 200:
-        raise status_error(dialect.path, response.status)
-    usage = dialect.usage(decode_object(response.body) or {})
-    return usage if engine.info.profile.reports_cached_tokens else Usage(usage.prompt, None, usage.output)
+    return (await sender.build(parsed, RewrittenPrompt(prompt), engine, job.label, for_cache=False)).body

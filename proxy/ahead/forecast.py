@@ -7,7 +7,6 @@ from typing import NamedTuple
 from proxy.ahead.backlog import Backlog, Job, jobs_for
 from proxy.ahead.exchange import Exchange
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Predictor, Preview
-from proxy.dialects.ollama.fields import load_options
 from proxy.model.prompt import Scope
 from proxy.model.request import ParsedRequest
 from proxy.model.template import TemplateShape
@@ -43,7 +42,7 @@ class Forecast:
             return None
         prediction.revision = self._revision(parsed.scope)
         jobs = jobs_for(prediction, parsed, target.model, target.label)
-        backlog.add(jobs, load_options(parsed.body.fields))
+        backlog.add(jobs)
         return jobs[0]
 
     def outdated(self, backlog: Backlog) -> Job | None:

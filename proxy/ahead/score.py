@@ -1,4 +1,4 @@
-"""Whether an application's predictions pay, and how much of an engine's time reading ahead may take."""
+"""Whether an application's predictions pay."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,6 @@ DECAY = 0.95
 LEAST_CONTINUED = 0.25
 LEAST_USED = 0.6
 BENEFIT_OF_DOUBT = 2  # answers that count as continued before any was
-
-BUDGET_SECONDS = 60.0
-BUDGET_SHARE = 0.5
 
 
 @dataclass
@@ -41,16 +38,3 @@ class Score:
     def pays(self) -> bool:
         is_accurate = self.used + BENEFIT_OF_DOUBT >= LEAST_USED * (self.judged + BENEFIT_OF_DOUBT)
         return is_accurate and self.continuation_rate >= LEAST_CONTINUED
-
-
-class Budget:
-    """Seconds of one engine's time. They come back at `BUDGET_SHARE` of the clock, up to `BUDGET_SECONDS`."""
-
-    def __init__(self, now: float) -> None:
-        self._seconds, self._at = BUDGET_SECONDS, now
-
-    def left(self, now: float) -> float:
-        return min(self._seconds + BUDGET_SHARE * (now - self._at), BUDGET_SECONDS)
-
-    def spend(self, seconds: float, now: float) -> None:
-        self._seconds, self._at = self.left(now) - seconds, now

@@ -15,7 +15,6 @@ from proxy.ahead.exchange import Exchange, answer_forms, is_harmless
 from proxy.ahead.forecast import Forecast, Target
 from proxy.ahead.predict import LEAST_GAIN, LIFETIME, Application, Preview
 from proxy.ahead.reader import Counters, Reader
-from proxy.ahead.replicas import BEAT_SECONDS, Replicas
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.dialects.shapes import decode_object
@@ -23,12 +22,12 @@ from proxy.model.prompt import Scope
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest, EngineSender
 from proxy.rewrite.service import Rewriter
-from proxy.rewrite.traits import idle
 from proxy.rewrite.traits.service import ModelTraits
 from proxy.store.base import Purge, Store
 from proxy.telemetry.metrics import Metrics
 from proxy.upstream.engine import Engine
 from proxy.upstream.fleet import Fleet
+from proxy.upstream.idle import POLL_SECONDS, IdleQueues
 from proxy.upstream.observers import FinishedExchange
 
 MAX_WAITING = 16  # exchanges of one engine
@@ -50,7 +49,7 @@ class Watched:
     """By model, the `id` of the last request, until that is known to have left a prediction."""
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     since: float = 0
-    probes: int = 0
+    spare_calls: int = 0
 
 
 class ReadAhead:
@@ -58,6 +57,7 @@ class ReadAhead:
         self,
         settings: Settings,
         fleet: Fleet,
+        queues: IdleQueues,
         rewriter: Rewriter,
         traits: ModelTraits,
         sender: EngineSender,
@@ -73,18 +73,17 @@ class ReadAhead:
         self._forecast = Forecast(self._preview, rewriter.revision)
         self._popular: LRUCache[Application, Job] = LRUCache(MAX_APPLICATIONS)
         self._engines = {
-            engine: Watched(Reader(engine, sender, Replicas(store, engine.name), traits, self._counters))
-            for engine in fleet.engines
+            engine: Watched(Reader(queue, sender, traits, self._counters)) for engine, queue in queues.items()
         }
 
-    async def make_way(self, request: EngineRequest, model_label: str) -> int:
+    def note_request(self, request: EngineRequest, model_label: str) -> int:
         """Call it before each real request is sent. Returns how many of its tokens were read ahead."""
         parsed, watched = request.parsed, self._engines[request.engine]
         if not self._is_on or parsed.head.method != "POST":
             return 0
         if (parsed.dialect or not parsed.understood) and (model := _own_name(request.engine, parsed)):
             watched.latest[model] = id(parsed)
-        return await watched.reader.make_way(request, model_label)
+        return watched.reader.take_used(parsed, request.rewritten.prompt, model_label)
 
     def wants_answer(self, parsed: ParsedRequest) -> bool:
         if not self._is_on or parsed.prompt is None:
@@ -104,18 +103,18 @@ class ReadAhead:
     async def run(self) -> None:
         if not self._is_on:
             return
-        async with asyncio.TaskGroup() as workers:
-            for watched in self._engines.values():
-                workers.create_task(self._work(watched))
-                if watched.reader.replicas.exist:
-                    workers.create_task(_tell_replicas(watched.reader))
+        await asyncio.gather(*map(self._work, self._engines.values()))
+
+    def _mode(self, parsed: ParsedRequest) -> str:
+        own = options_for(parsed.scope.model, self._settings.models)
+        return (own and own.ahead) or self._settings.ahead
 
     def _applies(self, engine: Engine, parsed: ParsedRequest) -> bool:
-        own = options_for(parsed.scope.model, self._settings.models)
-        mode, profile = (own and own.ahead) or self._settings.ahead, engine.info.profile
+        mode, profile = self._mode(parsed), engine.info.profile
         if mode == "off" or parsed.mode in ("off", "observe") or profile.retention.capacity == 0:
             return False
-        return mode == "on" or (profile.kind != "generic" and (idle.shows_work(engine) or not self._has_unseen_workers))
+        has_unseen_work = profile.kind == "ollama" and self._has_unseen_workers  # the others show who uses them
+        return mode == "on" or not (profile.kind == "generic" or has_unseen_work)
 
     async def _work(self, watched: Watched) -> None:
         reader, backlog = watched.reader, watched.reader.backlog
@@ -127,10 +126,11 @@ class ReadAhead:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TICK_SECONDS):
                             await watched.woken.wait()
-                elif not await reader.stays_idle(idle.POLL_SECONDS / 2):
-                    await asyncio.sleep(idle.POLL_SECONDS / 2)
-                elif await self._take_exchanges(watched):
-                    await reader.read_next()
+                    continue
+                await asyncio.sleep(POLL_SECONDS)  # the answer's last chunk goes out first
+                await reader.queue.until_idle()
+                if await self._take_exchanges(watched) and (job := backlog.next(time.monotonic())):
+                    await reader.read(job, on_any_server=self._mode(job.parsed) == "on")
             except Exception as error:
                 backlog.drop(lambda _: True)
                 self._counters.fault.report(type(error).__name__)
@@ -146,8 +146,8 @@ class ReadAhead:
             watched.finished.popleft()
         backlog.drop(lambda job: now - job.prediction.at >= LIFETIME)
         backlog.retention = engine.info.profile.retention
-        if watched.probes != watched.reader.own_calls.probes:
-            watched.probes = watched.reader.own_calls.probes
+        if watched.spare_calls != watched.reader.queue.spare_calls:
+            watched.spare_calls = watched.reader.queue.spare_calls
             for job in backlog.jobs:
                 backlog.overwrite(job.model, ())
         if watched.since != engine.info.since:
@@ -196,7 +196,7 @@ class ReadAhead:
         if job := self._forecast.take(reader.backlog, parsed, exchange, target, now):
             self._popular[job.prediction.application] = job
             if job.prediction.may_go_on:
-                reader.own_calls.turn_ended_at = now
+                reader.queue.expect_request()
             if watched.latest.get(model) == id(parsed):
                 del watched.latest[model]
 
@@ -208,13 +208,6 @@ class ReadAhead:
             watched.reader.backlog.drop(lambda job: covers(job.parsed.scope))
             kept = ((at, one) for at, one in watched.finished if not covers(one.parsed.scope))
             watched.finished = deque(kept, MAX_WAITING)
-
-
-async def _tell_replicas(reader: Reader) -> None:
-    while True:
-        if reader.engine.limiter.load:
-            reader.replicas.mark_busy()
-        await asyncio.sleep(BEAT_SECONDS / 2)
 
 
 def _own_name(engine: Engine, parsed: ParsedRequest) -> str | None:

@@ -4,11 +4,22 @@ from collections.abc import Collection
 from typing import Any
 
 from proxy.dialects.shapes import as_object, is_number
-from proxy.model.dialect import Changes
+from proxy.model.dialect import Changes, Dialect
 from proxy.model.prompt import Json
+from proxy.model.wire import overlay
 
 # An engine may read any of these on any of its `/v1` routes, and each prefers another.
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
+FEWEST_TOKENS = 2  # that Warmfront asks for by itself. With 1, llama.cpp can abort on a recurrent model
+LEAST_THINKING_BUDGET = 1024
+
+
+def with_limit(dialect: Dialect, request: Json, tokens: int) -> Json:
+    """The request with this limit in the place of its own, whether that is higher or lower."""
+    request = {name: value for name, value in request.items() if name.casefold() not in LIMITS}
+    if isinstance(options := request.get("options"), dict):
+        request["options"] = {name: value for name, value in options.items() if name != "num_predict"}
+    return overlay(request, dialect.cap_output(request, tokens))
 
 
 def capped_fields(request: Json, cap: int, own_name: str, least: int) -> Changes:
@@ -20,7 +31,20 @@ def capped_fields(request: Json, cap: int, own_name: str, least: int) -> Changes
         changes[own_name] = min(limits.values(), default=cap)
     if changes and is_number(request.get("min_tokens")) and request["min_tokens"] > cap:  # or vLLM refuses it
         changes["min_tokens"] = cap
-    return changes
+    return {**changes, **_thinking_within(request, cap)} if changes else changes
+
+
+def _thinking_within(request: Json, cap: int) -> Changes:
+    """In the Messages API, a budget for thinking must be at least 1,024 and below the limit, or vLLM refuses it."""
+    thinking = as_object(request.get("thinking"))
+    budget: Any = thinking.get("budget_tokens")
+    if thinking.get("type") != "enabled" or not is_number(budget) or budget < cap:
+        return {}
+    if cap > LEAST_THINKING_BUDGET:  # half leaves room for the answer
+        return {"thinking": {**thinking, "budget_tokens": max(cap // 2, LEAST_THINKING_BUDGET)}}
+    # To turn thinking off would change the prompt. This kind has no budget.
+    others = {name: value for name, value in thinking.items() if name != "budget_tokens"}
+    return {"thinking": {**others, "type": "adaptive"}}
 
 
 def capped_options(request: Json, cap: int) -> Changes:

@@ -1,6 +1,6 @@
 """A request that the cache does not answer. `Forwarder.forward` shows its steps in order."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from proxy.upstream.dispatch import AdmittedResponse, Dispatcher
 from proxy.upstream.engine import Engine
 from proxy.upstream.exchange import EngineResponse
 from proxy.upstream.fleet import Pool
+from proxy.upstream.idle import IdleQueues
 from proxy.upstream.observers import ExchangeObserver, FinishedExchange
 from proxy.upstream.profiles import LOCKED
 from proxy.upstream.relay import relay
@@ -46,8 +47,9 @@ class Forwarder:
     quotas: Quotas
     dispatcher: Dispatcher
     sender: EngineSender
-    make_way: Callable[[EngineRequest, str], Awaitable[int]]
-    """Stops reading ahead on the request's engine, and tells how many of the request's tokens were read ahead."""
+    idle_queues: IdleQueues
+    read_ahead: Callable[[EngineRequest, str], int]
+    """Tells how many of a request's tokens its engine has read ahead."""
     tokens: TokenService
     vetting: Vetting
     ownership: Ownership
@@ -139,7 +141,8 @@ class Forwarder:
             try:
                 request = await self.sender.build(parsed, rewritten, engine, model_label, for_cache=for_cache)
                 rewritten = request.rewritten  # a rewrite that made the prompt too long is not tried again
-                if read_ahead := await self.make_way(request, model_label):
+                await self.idle_queues[engine].make_way(parsed, rewritten.prompt)
+                if read_ahead := self.read_ahead(request, model_label):
                     request = replace(request, read_ahead=read_ahead)
                 sent, response = await self.sender.send(request, trace)
                 if not attempts.retry_after_status(response.status):

@@ -38,13 +38,14 @@ class Model:
         elif kind != "generic":
             engine.pages["/v1/models"] = {"object": "list", "data": [{"id": "m", "owned_by": kind}]}
             engine.pages |= {"/props": {"total_slots": 4}, "/slots": [{"is_processing": False}], "/health": {}}
+            engine.pages["/metrics"] = b"vllm:num_requests_running 0.0\n"
 
     def hold(self):
         self.latch = Latch()
         return self.latch
 
     async def _answer(self, call):
-        prompt, is_ahead = prompt_of(call.json), call.json.get("max_tokens") == 1
+        prompt, is_ahead = prompt_of(call.json), call.json.get("max_tokens") == 2
         cached = max((len(commonprefix([prompt, held])) for held in self.held), default=0)  # noqa: RUF071
         (self.ahead if is_ahead else self.real).append(Read(call, len(prompt) - cached))
         if is_ahead and self.latch:

@@ -13,11 +13,11 @@ from proxy.ahead.exchange import Exchange, answer_forms
 from proxy.ahead.habits import Habits
 from proxy.ahead.predict import LEAST_GAIN, Predictor
 from proxy.ahead.prefix import shared_size, size_of
-from proxy.ahead.score import BUDGET_SECONDS, Budget
 from proxy.ahead.steps import cut
 from proxy.dialects.registry import CHAT, DIALECTS, OLLAMA_CHAT
 from proxy.model.prompt import AddContext, InsertSystem, Rewrite, Scope, Turn
 from proxy.model.template import TemplateShape, ToolsAt
+from proxy.upstream.pacing import BUDGET_SECONDS, Budget
 from tests.support.engine import completion
 
 TEMPLATE = TemplateShape()

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.ahead import reader, service
-from proxy.rewrite.traits import idle
 from proxy.rewrite.traits import service as traits
+from proxy.upstream import idle
 from tests.ahead.engine import SYSTEM, Chat, Model, until
 from tests.rewrite.traits import templates
 from tests.support.commands import warmfront
@@ -101,8 +101,8 @@ def test_the_one_slot_stays_with_the_likelier_conversation(start, rounds):
 
 def test_the_probe_leaves_the_pauses_of_a_chat_to_reading_ahead(engine, start_proxy, rounds, monkeypatch):
     monkeypatch.setattr(traits, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(idle, "TURN_SECONDS", 3600)
-    monkeypatch.setattr(idle, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(idle, "EXPECT_SECONDS", 3600)
+    monkeypatch.setattr(idle, "SPARE_QUIET", 0)
     model, probed = Model(engine, "llamacpp"), ScriptedModel(engine, templates.IN_PLACE)
     proxy = start_proxy(ahead="auto")
     chat = Chat(proxy, window=100).say(3)
@@ -113,7 +113,7 @@ def test_the_probe_leaves_the_pauses_of_a_chat_to_reading_ahead(engine, start_pr
         rounds.wait()
     assert model.ahead
     assert probed.questions == []
-    monkeypatch.setattr(idle, "TURN_SECONDS", 0)  # the person has left
+    monkeypatch.setattr(idle, "EXPECT_SECONDS", 0)  # the person has left
     until(lambda: proxy.metric("probes_total") == 1, seconds=30)
 
 
@@ -286,13 +286,13 @@ def test_misses_under_a_clock_do_not_count_once_it_is_out_of_the_way(start, roun
 def test_a_chat_on_ollamas_own_api_is_read_with_its_own_options(start_proxy, stack):
     engine = scripted_ollama(loaded=["m"]).start()
     stack.callback(engine.stop)
-    proxy, options = start_proxy(upstream=engine.url, ahead="auto"), {"num_ctx": 8192}
+    proxy, options = start_proxy(upstream=engine.url, ahead="auto"), {"num_ctx": 4096}
     engine.script = lambda call: stream(call, piece(SYSTEM), piece(done="stop"))
     proxy.http.post("/api/chat", json=chat_body(options=options, keep_alive="1h"))
     until(lambda: [message["content"] for message in engine.calls[-1].json["messages"]] == ["Hello", SYSTEM, "."])
     ahead = engine.calls[-1]
     assert (ahead.path, ahead.json["keep_alive"]) == ("/api/chat", "1h")
-    assert ahead.json["options"] == options | {"num_predict": 1}
+    assert ahead.json["options"] == options | {"num_predict": 2}
 
 
 @pytest.mark.usefixtures("finished_reviews")

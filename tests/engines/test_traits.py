@@ -5,11 +5,13 @@ import pytest
 
 from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits.asking import ask_next
+from proxy.rewrite.traits.asking import ask
 from proxy.rewrite.traits.probe import Probe
-from proxy.rewrite.traits.render import NotLoaded, shape_from_tokenizer, shape_from_upstream
+from proxy.rewrite.traits.render import shape_from_tokenizer, shape_from_upstream
 from proxy.telemetry.metrics import Metrics
 from proxy.upstream.engine import Engine
+from proxy.upstream.idle import IdleQueue, Work
+from proxy.upstream.own_calls import NotLoaded, Priority
 from tests.rewrite.traits import templates
 
 SMOL = TemplateShape(ToolsAt.NOWHERE, LateSystem.IN_PLACE)
@@ -57,13 +59,14 @@ async def test_a_real_model_answers_the_probes_questions(kind, request):
     async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as api:
         if kind == "ollama":  # Ollama would list `smol` under the name of a loaded model with the same weights
             await unload(api)
-        loading = {"model": "smol", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+        loading = {"model": "smol", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
         await api.post("/v1/chat/completions", json=loading)
     engine, probe = Engine(UpstreamOptions(url=url), Timeouts(), Limits(), Metrics()), Probe()
     await engine.check()
 
-    answered = [await ask_next(engine, "smol", probe) for _ in range(4)]
+    async with IdleQueue(engine, for_command=True).turn(Work("probe", "smol", Priority.SPARE)) as turn:
+        for _ in range(4):
+            probe.record(trial := probe.next_trial(), await ask(turn, trial))
     await engine.transport.close()
 
-    assert all(answered)
     assert probe.scores()[0].right > 0

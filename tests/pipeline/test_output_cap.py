@@ -54,6 +54,21 @@ def test_every_limit_that_an_engine_may_read_is_lowered_to_the_cap(dialect, sent
     assert dialect.cap_output(sent, 50) == changes
 
 
+@pytest.mark.parametrize(
+    ("cap", "thinking"),
+    [
+        (9000, {"type": "enabled", "budget_tokens": 8000}),
+        (8000, {"type": "enabled", "budget_tokens": 4000}),
+        (1025, {"type": "enabled", "budget_tokens": 1024}),
+        (1024, {"type": "adaptive"}),
+    ],
+)
+def test_a_budget_for_thinking_stays_below_the_cap_and_valid(cap, thinking):
+    sent = {"max_tokens": 32000, "thinking": {"type": "enabled", "budget_tokens": 8000}}
+
+    assert sent | MESSAGES.cap_output(sent, cap) == {"max_tokens": cap, "thinking": thinking}
+
+
 def test_the_lower_cap_of_model_and_tenant_holds_and_the_client_is_told(start_proxy, start_engine):
     engine = start_engine(models=["m", "free"])
     tenants = {"low": {"keys": ["low"], "max_output_tokens": 3}, "any": {"keys": ["any"]}}

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from time import perf_counter
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from proxy.commands.bench.errors import CommandError, KeyRefused, Refused, print
 from proxy.config.settings import Settings
 from proxy.config.upstream import Timeouts, UpstreamOptions
 from proxy.dialects import sse
-from proxy.dialects.ollama.fields import is_ollama_path
+from proxy.dialects.caps import FEWEST_TOKENS, with_limit
 from proxy.dialects.registry import CHAT
 from proxy.dialects.shapes import as_object, as_text, decode_object
 from proxy.model.dialect import Dialect, EventKind, Splitter, StreamReader
@@ -63,6 +63,8 @@ class Caller:
 
     def __init__(self, engine: Engine, timeouts: Timeouts) -> None:
         self.engine = engine
+        self.adapt: Callable[[Query, str], Awaitable[Query]] | None = None
+        """Gets each request with its model, and returns the one to send."""
         self._timeouts = timeouts
         self._clients = {name: _client(engine.options, timeouts, name) for name in ("HTTP/1.1", "HTTP/2")}
 
@@ -77,6 +79,8 @@ class Caller:
 
     async def send(self, query: Query, model: str, answer_tokens: int | None = None) -> Exchange:
         """Raises `Refused` if the server rejects this request, and `CommandError` if it fails altogether."""
+        if self.adapt:
+            query = await self.adapt(query, model)
         dialect, body = query.dialect, msgspec.json.encode(_streamed(query, model, answer_tokens or ANSWER_TOKENS))
         reader = dialect.reader(assemble=answer_tokens is not None)
         started = perf_counter()
@@ -202,15 +206,9 @@ def _failure(error: httpx.HTTPError) -> Failure:
 
 def _streamed(query: Query, model: str, answer_tokens: int) -> Json:
     """Returns the request as a stream with a short answer, since only its first token is timed."""
-    request = {name: value for name, value in query.request.items() if name not in ("n_predict", "min_tokens")}
-    request |= {"model": model, "stream": True}
-    if query.dialect.name == "responses":
-        request["max_output_tokens"] = max(answer_tokens, 16)  # the least that this API allows
-    elif is_ollama_path(query.dialect.path):
-        request["options"] = {**as_object(request.get("options")), "num_predict": answer_tokens}
-    else:
-        request["max_tokens"] = answer_tokens
-        request.pop("max_completion_tokens", None)
+    request = {name: value for name, value in query.request.items() if name != "min_tokens"}
+    fewest = 16 if query.dialect.name == "responses" else FEWEST_TOKENS  # that API allows no less
+    request = with_limit(query.dialect, {**request, "model": model, "stream": True}, max(answer_tokens, fewest))
     return {**request, **query.dialect.ask_for_usage(request)}
 
 

@@ -1,18 +1,25 @@
 """Checks one engine: its kind, protocol, models, prefix cache, templates and tokenizers."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from proxy.commands.bench.discovery import candidates, first_that_chats, listed, reach
 from proxy.commands.bench.errors import CommandError, KeyRefused, Refused, printable
-from proxy.commands.bench.exchange import Caller, calling
+from proxy.commands.bench.exchange import Caller, Query, calling
 from proxy.commands.check.findings import Finding, Findings, fault, ok, warning
 from proxy.commands.check.prefix_cache import check_prefix_cache
 from proxy.commands.check.template import check_template
 from proxy.commands.check.tokenizer import compare_tokenizer
 from proxy.config.settings import Settings
 from proxy.config.upstream import UpstreamOptions
+from proxy.dialects.registry import OLLAMA_CHAT
+from proxy.model.errors import Failure
+from proxy.model.wire import overlay
 from proxy.upstream.info import EngineInfo
+from proxy.upstream.ollama_loads import OllamaLoads
+from proxy.upstream.own_calls import Unavailable
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer
@@ -33,6 +40,8 @@ async def check_engine(
     try:
         async with calling(upstream, settings) as caller:
             info = await reach(caller)
+            if info.profile.kind == "ollama":
+                caller.adapt = partial(_as_loaded, OllamaLoads(caller.engine))
             models = f" It serves {listed(info.models)}." if info.models else ""
             yield ok(f"{KINDS[info.profile.kind]}, over {caller.engine.transport.protocol}.{models}")
             for finding in _model_names(upstream, settings, info):
@@ -47,6 +56,15 @@ async def check_engine(
             yield warning(refusal.cause, fix)
     except CommandError as error:
         yield fault(error.cause, error.fix or "The engine's log should say why.")
+
+
+async def _as_loaded(loads: OllamaLoads, query: Query, model: str) -> Query:
+    """A chat for a loaded model goes to Ollama's own API. `/v1` would load it anew, with the default context."""
+    request = {"messages": query.request["messages"], "options": {"temperature": 0}}
+    with suppress(Unavailable, Failure):
+        await loads.adopt(model)
+        return Query(OLLAMA_CHAT, overlay(request, await loads.unchanged(model, request, None)))
+    return query
 
 
 def _model_names(upstream: UpstreamOptions, settings: Settings, info: EngineInfo) -> Iterator[Finding]:

@@ -12,14 +12,17 @@ from proxy.config.redis_client import connect
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits.asking import ask_next
+from proxy.rewrite.traits import asking
 from proxy.rewrite.traits.probe import POSITIONS, Probe, Verdict
-from proxy.rewrite.traits.render import RENDERERS, Unavailable, shape_from_engine, shape_from_tokenizer
+from proxy.rewrite.traits.render import RENDERERS, shape_for_command, shape_from_tokenizer
 from proxy.rewrite.traits.results import ProbeResult, ProbeResults, result_key
 from proxy.store.memory import MemoryStore
 from proxy.store.redis import RedisStore
 from proxy.telemetry.metrics import Metrics
+from proxy.upstream.activity import Hidden
 from proxy.upstream.engine import Engine
+from proxy.upstream.idle import IdleQueue, Work
+from proxy.upstream.own_calls import Priority, Skipped, Unavailable
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer
@@ -50,7 +53,7 @@ async def check_template(engine: Engine, model: str, tokenizer: "Tokenizer | Non
     """Reports the template's shape and the probe's verdict. Neither can be a fault, as Warmfront adapts to both."""
     subject, cause = f"The template of {printable(model)}", "it does not render a plain chat with a system message"
     try:
-        shape = await shape_from_engine(engine, model)
+        shape = await shape_for_command(engine, model)
     except Unavailable as error:
         shape, cause = shape_from_tokenizer(tokenizer) if tokenizer else TemplateShape(), str(error)
     if shape.late_system is LateSystem.UNKNOWN:
@@ -88,13 +91,16 @@ async def stored_results(settings: Settings) -> AsyncIterator[ProbeResults]:
 
 
 async def _probe(engine: Engine, model: str, results: ProbeResults, key: str) -> Finding:
-    probe = Probe()
+    probe, work = Probe(), Work(asking.PURPOSE, model, Priority.SPARE)
+    deadline = asyncio.get_running_loop().time() + START_SECONDS
     try:
-        with suppress(TimeoutError):
-            deadline = asyncio.get_running_loop().time() + START_SECONDS
-            async with asyncio.timeout_at(deadline) as timeout:
-                while await ask_next(engine, model, probe):
+        with suppress(TimeoutError, Skipped):
+            async with asyncio.timeout_at(deadline) as timeout, IdleQueue(engine, for_command=True).turn(work) as turn:
+                while trial := probe.next_trial():
+                    probe.record(trial, await asking.ask(turn, trial))
                     timeout.reschedule(deadline := deadline + ANSWER_SECONDS)
+    except Hidden as error:
+        return ok(f"It is not probed, so no text moves into a later system message: {error}.")
     except Unavailable as error:
         return warning(f"It could not be probed: {error}.", "The engine's log should say why.")
     if probe.next_trial():

@@ -9,6 +9,7 @@ from typing import TypeVar
 from proxy.commands.bench.errors import CommandError, Refused
 from proxy.commands.bench.exchange import Caller, Query
 from proxy.commands.verify.answers import Answer, read_answer
+from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.choices import LIMITS
 from proxy.dialects.conversation import has_only_client_tools
 from proxy.dialects.ollama.fields import is_ollama_path
@@ -32,7 +33,7 @@ class Asker:
 
     async def ask(self, query: Query, model: str, max_tokens: int) -> Answer:
         """Raises `Refused` if this request gets no answer, and `CommandError` if none will."""
-        limit = min([max_tokens, *_own_limits(query.request)])
+        limit = max(min([max_tokens, *_own_limits(query.request)]), FEWEST_TOKENS)
         exchange = await self.caller.send(_greedy(query), model, limit)
         if REWRITE_HEADER in exchange.headers:
             raise CommandError("This is a Warmfront, which would rewrite both sides.", "Give the engine's own URL.")

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 
 from proxy.model.template import TemplateShape
-from proxy.rewrite.traits.render import Unavailable, shape_from_tokenizer
+from proxy.rewrite.traits.render import shape_from_tokenizer
+from proxy.upstream.own_calls import Unavailable
 
 
 class ConfiguredShapes:

@@ -4,65 +4,38 @@ llama.cpp renders on `/apply-template`, Ollama on `/api/chat` with `_debug_rende
 `/tokenize` and `/detokenize`.
 """
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 from proxy.config.upstream import EngineKind, Limits, Timeouts, UpstreamOptions
+from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.shapes import as_list, as_object, as_text, decode_object
-from proxy.model.errors import Failure
 from proxy.model.prompt import Json
 from proxy.model.template import TemplateShape
 from proxy.rewrite.traits.shape import BASELINE, REQUESTS, Case, read_shape
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.rendering import render_chat
 from proxy.upstream.engine import Engine
+from proxy.upstream.idle import IdleQueue, Turn, Work
 from proxy.upstream.info import RenderingRules
-from proxy.upstream.profiles import LOCKED
+from proxy.upstream.own_calls import Priority, status_error
+from proxy.upstream.own_calls import Unavailable as Unavailable
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer
 
+PURPOSE = "template"
 REFUSALS = (400, 422, 500)  # llama.cpp and Ollama answer 500 when a template raises
-
-
-class Unavailable(Exception):
-    """The engine cannot be asked now. The message says why, and holds none of the engine's own words."""
 
 
 class UnknownKind(Unavailable):
     """The server is none of the engines that Warmfront recognises."""
 
 
-class NotLoaded(Unavailable):
-    """To ask would load the model."""
-
-
-def status_error(path: str, status: int) -> Unavailable:
-    if status in LOCKED:
-        return Unavailable(f"{path} answered {status}; Warmfront's own requests need the upstream's `key`")
-    return Unavailable(f"{path} answered {status}")
-
-
-def without_loading(engine: Engine, path: str) -> str:
-    """The path, telling a llama.cpp router not to load the model for this request."""
-    is_router = engine.info.profile.kind == "llamacpp" and engine.info.any_name is None
-    return f"{path}?autoload=false" if is_router else path
-
-
-def is_loaded(engine: Engine, model: str) -> bool:
-    """As of the engine's last health check."""
-    facts = engine.info.model(model)
-    return facts.loaded if facts else engine.info.profile.kind != "ollama"
-
-
-async def _post(engine: Engine, path: str, body: Json) -> Json:
+async def _post(turn: Turn, path: str, body: Json) -> Json:
     """The answer's document, which is empty if the engine refuses the request."""
-    try:
-        response = await engine.ask(without_loading(engine, path), body)
-    except Failure as failure:
-        raise Unavailable(failure.message.rstrip(".")) from None
+    response, _ = await turn.post(path, body)
     if response.status in REFUSALS:
         return {}
     if response.status != 200:
@@ -70,15 +43,15 @@ async def _post(engine: Engine, path: str, body: Json) -> Json:
     return decode_object(response.body) or {}
 
 
-async def _apply_template(engine: Engine, request: Json) -> str:
-    return as_text((await _post(engine, "/apply-template", request)).get("prompt"))
+async def _apply_template(turn: Turn, request: Json) -> str:
+    return as_text((await _post(turn, "/apply-template", request)).get("prompt"))
 
 
-async def _render_only(engine: Engine, request: Json) -> str:
+async def _render_only(turn: Turn, request: Json) -> str:
     messages = [_native_message(message) for message in request["messages"]]
-    # A release that does not know the flag generates instead.
-    fields = {"messages": messages, "stream": False, "_debug_render_only": True, "options": {"num_predict": 1}}
-    answer = await _post(engine, "/api/chat", {**request, **fields})
+    options = {"num_predict": FEWEST_TOKENS}  # a release that does not know the flag generates instead
+    fields = {"messages": messages, "stream": False, "_debug_render_only": True, "options": options}
+    answer = await _post(turn, "/api/chat", {**request, **fields})
     return as_text(as_object(answer.get("_debug_info")).get("rendered_template"))
 
 
@@ -91,17 +64,17 @@ def _native_message(message: Json) -> Json:
     return {**message, "tool_calls": calls}
 
 
-async def _tokenize_and_back(engine: Engine, request: Json) -> str:
-    ids = as_list((await _post(engine, "/tokenize", request)).get("tokens"))
+async def _tokenize_and_back(turn: Turn, request: Json) -> str:
+    ids = as_list((await _post(turn, "/tokenize", request)).get("tokens"))
     if not ids:
         return ""
     body = {"model": request["model"], "tokens": ids}
-    if engine.info.profile.kind == "sglang":  # by default it leaves out the tokens that mark the roles
-        return as_text((await _post(engine, "/detokenize", {**body, "skip_special_tokens": False})).get("text"))
-    return as_text((await _post(engine, "/detokenize", body)).get("prompt"))
+    if turn.queue.engine.info.profile.kind == "sglang":  # by default it leaves out the tokens that mark the roles
+        return as_text((await _post(turn, "/detokenize", {**body, "skip_special_tokens": False})).get("text"))
+    return as_text((await _post(turn, "/detokenize", body)).get("prompt"))
 
 
-RENDERERS: Mapping[EngineKind, Callable[[Engine, Json], Awaitable[str]]] = {
+RENDERERS: Mapping[EngineKind, Callable[[Turn, Json], Awaitable[str]]] = {
     "llamacpp": _apply_template,
     "ollama": _render_only,
     "vllm": _tokenize_and_back,
@@ -109,22 +82,23 @@ RENDERERS: Mapping[EngineKind, Callable[[Engine, Json], Awaitable[str]]] = {
 }
 
 
-async def shape_from_engine(engine: Engine, model: str) -> TemplateShape:
-    """Ask an engine that has passed a health check. Raises `Unavailable`."""
-    renderer = RENDERERS.get(engine.info.profile.kind)
+async def shape_from_engine(turn: Turn) -> TemplateShape:
+    """Ask an engine that has passed a health check. Raises `Unavailable` or `Failure`."""
+    renderer = RENDERERS.get(turn.queue.engine.info.profile.kind)
     if renderer is None:
         raise UnknownKind("a server of an unknown kind has no route that shows it")
-    if engine.info.profile.kind == "ollama" and is_loaded(engine, model):
-        await asyncio.shield(engine.check())  # it may have unloaded the model since the last check
-    if not is_loaded(engine, model):
-        raise NotLoaded("the model is not loaded")
-
     renderings: dict[Case, str | None] = {}
     for case, request in REQUESTS.items():
-        renderings[case] = await renderer(engine, {"model": model, **request}) or None
+        renderings[case] = await renderer(turn, {"model": turn.work.model, **request}) or None
         if renderings[BASELINE] is None:
             raise Unavailable("the engine did not render a plain chat with a system message")
     return read_shape(renderings)
+
+
+async def shape_for_command(engine: Engine, model: str) -> TemplateShape:
+    """Raises `Unavailable`."""
+    async with IdleQueue(engine, for_command=True).turn(Work(PURPOSE, model, Priority.AT_ONCE)) as turn:
+        return await shape_from_engine(turn)
 
 
 async def shape_from_upstream(upstream: UpstreamOptions | str, model: str) -> TemplateShape:
@@ -137,7 +111,7 @@ async def shape_from_upstream(upstream: UpstreamOptions | str, model: str) -> Te
             raise Unavailable(engine.fault.message.rstrip("."))
         if engine.info.models and not engine.info.model(model):
             raise Unavailable("the engine does not serve that model")
-        return await shape_from_engine(engine, model)
+        return await shape_for_command(engine, model)
     finally:
         await engine.transport.close()
 

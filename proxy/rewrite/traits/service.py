@@ -10,17 +10,18 @@ from typing import Literal
 import msgspec
 from cachetools import LRUCache
 
+from proxy.model.errors import Failure
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits import idle
-from proxy.rewrite.traits.asking import ask_next
+from proxy.rewrite.traits import asking, render
 from proxy.rewrite.traits.configured import ConfiguredShapes
 from proxy.rewrite.traits.probe import Probe, Score, Verdict
-from proxy.rewrite.traits.render import RENDERERS, NotLoaded, Unavailable, is_loaded, shape_from_engine
+from proxy.rewrite.traits.render import RENDERERS, shape_from_engine
 from proxy.rewrite.traits.results import ProbeResult, ProbeResults, result_key
 from proxy.store.base import Store
-from proxy.telemetry.degraded import Degradation
 from proxy.telemetry.metrics import Metrics
 from proxy.upstream.engine import Engine
+from proxy.upstream.idle import IdleQueue, Work
+from proxy.upstream.own_calls import Busy, Priority, Skipped, Unavailable
 
 logger = logging.getLogger("warmfront")
 
@@ -30,8 +31,6 @@ MAX_TASKS = 32
 TICK_SECONDS = 0.25
 RELOAD_SECONDS = 5.0  # between two looks for a result that another process stored
 WANTED_SECONDS = 3600.0  # a probe that nothing has asked for since then is put aside
-FIRST_RETRY_SECONDS = 5.0
-LAST_RETRY_SECONDS = 900.0
 CAUTIOUS_FIRST = (LateSystem.REFUSED, LateSystem.UNKNOWN, LateSystem.GATHERED, LateSystem.IN_PLACE)
 
 
@@ -71,8 +70,6 @@ class ServedModel:
     result: ProbeResult | None = None
     wanted_until: float = 0
     reload_at: float = 0
-    retry_at: float = 0
-    retry_pause: float = 0
     fault: str | None = None
 
     @property
@@ -104,18 +101,17 @@ class ModelTraits:
 
     def __init__(
         self,
-        engines: Sequence[Engine],
+        queues: Mapping[Engine, IdleQueue],
         tokenizers: Mapping[str, str],
         default_tokenizer: str | None,
         store: Store,
         metrics: Metrics,
     ) -> None:
-        self._models: dict[Engine, LRUCache[str, ServedModel]] = {engine: LRUCache(MAX_MODELS) for engine in engines}
+        self._queues = queues
+        self._models: dict[Engine, LRUCache[str, ServedModel]] = {engine: LRUCache(MAX_MODELS) for engine in queues}
         self._configured = ConfiguredShapes(tokenizers, default_tokenizer)
         self._results = ProbeResults(store, metrics)
         self._tasks: dict[ServedModel, asyncio.Task[None]] = {}
-        self._probing: set[Engine] = set()
-        self.own_calls = {engine: idle.OwnCalls() for engine in engines}
         self._answers = metrics.counter("probe_answers", "Questions of the probe that a model answered.")
         self._verdicts = metrics.counter("probes", "Probes that reached a verdict.", "verdict")
         self._no_template = metrics.degradation("template", "rewrites assume the usual one, with no late system text")
@@ -177,20 +173,18 @@ class ModelTraits:
         return served
 
     def _start(self, served: ServedModel) -> None:
-        now = time.monotonic()
-        if served.needs_template:
-            is_due = is_loaded(served.engine, served.name)
-        else:
-            is_due = served.needs_result and (now >= served.reload_at or self._may_probe(served))
-        if not is_due or now < served.retry_at or served in self._tasks or len(self._tasks) >= MAX_TASKS:
+        if served in self._tasks or len(self._tasks) >= MAX_TASKS:
             return
-        if served.engine.up and served.is_current:
+        if served.needs_template:
+            is_due = self._queues[served.engine].accepts(render.PURPOSE, served.name)
+        else:
+            is_due = served.needs_result and (time.monotonic() >= served.reload_at or self._may_probe(served))
+        if is_due and served.is_current:
             self._tasks[served] = asyncio.create_task(self._advance(served))
 
     def _may_probe(self, served: ServedModel) -> bool:
-        engine = served.engine
-        is_free = engine not in self._probing and not engine.limiter.load and not self.own_calls[engine].awaits_turn
-        return served.awaits_probe and is_free and is_loaded(engine, served.name)
+        queue = self._queues[served.engine]
+        return served.awaits_probe and not served.engine.limiter.load and queue.accepts(asking.PURPOSE, served.name)
 
     async def _advance(self, served: ServedModel) -> None:
         degradation = self._no_template
@@ -202,22 +196,24 @@ class ModelTraits:
                 await self._load_result(served)
             if self._may_probe(served):
                 await self._probe(served)
-        except NotLoaded:
+        except Skipped:
             pass
         except Exception as error:
-            _back_off(served, degradation, str(error) if isinstance(error, Unavailable) else type(error).__name__)
+            served.fault = str(error) if isinstance(error, Unavailable) else type(error).__name__
+            degradation.report(f"{served.engine.name}: {served.fault}")
         finally:
             del self._tasks[served]
 
     async def _read_template(self, served: ServedModel) -> None:
         since = served.engine.info.since
-        try:
-            served.template, served.template_from = await shape_from_engine(served.engine, served.name), "engine"
-        except Unavailable as error:
-            if isinstance(error, NotLoaded) or not served.tokenizer:
-                raise
-            served.template, served.template_from = await self._configured.shape(served.tokenizer), "tokenizer"
-        served.read_since, served.fault, served.retry_pause = since, None, 0
+        async with self._queues[served.engine].turn(Work(render.PURPOSE, served.name, Priority.AT_ONCE)) as turn:
+            try:
+                served.template, served.template_from = await shape_from_engine(turn), "engine"
+            except (Unavailable, Failure) as error:
+                if isinstance(error, Skipped) or not served.tokenizer:
+                    raise
+                served.template, served.template_from = await self._configured.shape(served.tokenizer), "tokenizer"
+        served.read_since, served.fault = since, None
         self._no_template.recover()
 
     async def _load_result(self, served: ServedModel) -> None:
@@ -225,34 +221,22 @@ class ModelTraits:
         served.result = await self._results.load(result_key(served.engine, served.name))
 
     async def _probe(self, served: ServedModel) -> None:
-        """Go on with the probe for as long as the engine stays idle."""
-        engine = served.engine
-        self._probing.add(engine)
-        try:
-            if await idle.stays_idle(engine, idle.quiet_seconds(engine)) and not self.own_calls[engine].awaits_turn:
-                async with self.own_calls[engine].lock:
-                    await asyncio.shield(engine.check())  # the model may have been unloaded or replaced meanwhile
-                    await self._load_result(served)
-                    self.own_calls[engine].probes += served.result is None
-                    await self._ask_questions(served)
-        finally:
-            self._probing.remove(engine)
-
-    async def _ask_questions(self, served: ServedModel) -> None:
+        """Go on with the probe for as long as the engine stays idle. A question that is cut short stays the next."""
         key = result_key(served.engine, served.name)
-        while served.result is None and served.is_current:
-            if served.probe.next_trial() is None:
-                served.result = await self._results.save(key, served.probe)
-                self._verdicts.labels(served.result.verdict.value).inc()
-                logger.info("probe of %s at %s: %s", served.name, served.engine.name, served.result.verdict)
-            elif await self._results.claim(key) and await ask_next(served.engine, served.name, served.probe):
-                served.fault, served.retry_pause = None, 0
+        async with self._queues[served.engine].turn(Work(asking.PURPOSE, served.name, Priority.SPARE)) as turn:
+            await self._load_result(served)
+            while trial := served.probe.next_trial():
+                if served.result or not served.is_current:
+                    return
+                if not await self._results.claim(key):
+                    raise Busy("another replica probes the model")
+                served.probe.record(trial, await asking.ask(turn, trial))
+                served.fault = None
                 self._answers.inc()
                 self._no_probe.recover()
-            else:
-                if not served.engine.limiter.load:  # the wait is for others, whom it takes requests to watch
-                    served.retry_at = time.monotonic() + RELOAD_SECONDS
-                return
+        served.result = await self._results.save(key, served.probe)
+        self._verdicts.labels(served.result.verdict.value).inc()
+        logger.info("probe of %s at %s: %s", served.name, served.engine.name, served.result.verdict)
 
 
 def most_cautious(traits: Sequence[Traits]) -> Traits:
@@ -262,12 +246,6 @@ def most_cautious(traits: Sequence[Traits]) -> Traits:
     late = min((each.template.late_system for each in traits), key=CAUTIOUS_FIRST.index, default=LateSystem.UNKNOWN)
     template = TemplateShape(tools, late, any(each.template.one_system_message for each in traits))
     return Traits(template, bool(traits) and all(each.late_system_passed for each in traits))
-
-
-def _back_off(served: ServedModel, degradation: Degradation, cause: str) -> None:
-    served.retry_pause = min(max(2 * served.retry_pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
-    served.retry_at, served.fault = time.monotonic() + served.retry_pause, cause
-    degradation.report(f"{served.engine.name}: {cause}")
 
 
 def _view(served: ServedModel) -> TraitsView:

@@ -4,7 +4,8 @@ import pytest
 
 from proxy import Settings
 from proxy.commands.bench.errors import CommandError
-from proxy.commands.bench.exchange import calling, chat
+from proxy.commands.bench.exchange import Query, calling, chat
+from proxy.dialects.registry import CHAT, MESSAGES, OLLAMA_CHAT
 from tests.support.engine import Latch, chunk, event
 
 
@@ -27,6 +28,29 @@ async def test_a_stream_that_fails_after_its_first_token(engine, ending, message
     async with calling(settings.upstream[0], settings) as caller:
         with pytest.raises(CommandError, match=message):
             await caller.send(chat("Be brief.", "Hi"), "m")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "logged", "sent"),
+    [
+        (CHAT, {"max_completion_tokens": 1, "n_predict": 1}, {"max_tokens": 2}),
+        (OLLAMA_CHAT, {"options": {"num_ctx": 64, "num_predict": 1}}, {"options": {"num_ctx": 64, "num_predict": 2}}),
+        (
+            MESSAGES,
+            {"max_tokens": 4096, "thinking": {"type": "enabled", "budget_tokens": 2048}},
+            {"max_tokens": 2, "thinking": {"type": "adaptive"}},
+        ),
+    ],
+)
+async def test_a_short_answer_is_asked_for_in_a_way_that_engines_take(engine, dialect, logged, sent):
+    engine.script = lambda call: call.respond({}, 400)
+    settings, messages = Settings(upstream=engine.url), [{"role": "user", "content": "Hi"}]
+    async with calling(settings.upstream[0], settings) as caller:
+        with pytest.raises(CommandError):
+            await caller.send(Query(dialect, {"messages": messages, **logged}), "m", answer_tokens=1)
+
+    request = engine.calls[0].json
+    assert {name: request[name] for name in request.keys() - {"model", "messages", "stream", "stream_options"}} == sent
 
 
 async def test_an_engine_that_never_answers(engine):

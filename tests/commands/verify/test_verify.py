@@ -57,6 +57,13 @@ def rates(rate):
     return tuple(rate[name]["value"] for name in ("rewritten", "noise", "beyond_noise"))
 
 
+def test_a_logged_limit_of_one_token_is_not_sent(engine, report):
+    answering(engine, lambda _: "Yes.")
+    report([{**request, "max_tokens": 1} for request in SHOP])
+
+    assert {call.json["max_tokens"] for call in engine.calls} == {2, 8}
+
+
 def test_an_answer_that_depends_on_the_place_is_reported_for_that_family_and_move(engine, verify, report):
     answering(engine, lambda request: "It is late.\x1b[2J" if is_wrapped(request) else "Yes, you may.")
     found = report(DESK + SHOP)

@@ -1,18 +1,21 @@
 """`ModelTraits` in front of scripted engines, over real sockets and with real Redis."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from proxy.config.redis_address import parse_address
 from proxy.config.redis_client import connect
 from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
+from proxy.model.request import RequestHead
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits import asking, idle, service
+from proxy.rewrite.traits import service
 from proxy.rewrite.traits.service import ModelTraits, Traits
 from proxy.store.memory import MemoryStore
 from proxy.store.redis import RedisStore
 from proxy.telemetry.metrics import Metrics
+from proxy.upstream import idle, pacing
 from proxy.upstream.engine import Engine
 from tests.rewrite.traits import templates
 from tests.support.engine import Latch
@@ -25,10 +28,13 @@ ALL_QUESTIONS = 108
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    for name in ("TICK_SECONDS", "RELOAD_SECONDS", "FIRST_RETRY_SECONDS", "LAST_RETRY_SECONDS"):
-        monkeypatch.setattr(service, name, 0.01)
-    for name in ("QUIET_SECONDS", "QUIET_SECONDS_IF_EVICTING"):
-        monkeypatch.setattr(idle, name, 0.01)
+    for module, names in (
+        (service, ("TICK_SECONDS", "RELOAD_SECONDS")),
+        (pacing, ("FIRST_RETRY_SECONDS", "LAST_RETRY_SECONDS")),
+        (idle, ("SPARE_QUIET", "SPARE_QUIET_AFTER_SKIP")),
+    ):
+        for name in names:
+            monkeypatch.setattr(module, name, 0.01)
 
 
 async def until(condition):
@@ -44,7 +50,8 @@ class Replica:
         self.metrics = Metrics()
         self.engines = [Engine(UpstreamOptions(url=url, key=key), Timeouts(), Limits(), self.metrics) for url in urls]
         self.store = RedisStore(connect(parse_address(redis)), 2, self.metrics) if redis else MemoryStore(1 << 20)
-        self.traits = ModelTraits(self.engines, {}, tokenizer, self.store, self.metrics)
+        self.queues = idle.IdleQueues(self.engines, self.store)
+        self.traits = ModelTraits(self.queues, {}, tokenizer, self.store, self.metrics)
 
     def of(self, model="m"):
         return self.traits.of(self.engines, model)
@@ -150,6 +157,7 @@ async def test_a_request_cancels_the_open_question_and_the_probe_goes_on_after_i
     await until(lambda: len(model.questions) == 10)
 
     await replica.engines[0].limiter.enter("tenant")
+    await replica.queues[replica.engines[0]].make_way(SimpleNamespace(head=RequestHead("POST", "/", "", {})), None)
     await until(lambda: model.questions[9].abandoned)
     await replica.rounds()
     assert (len(model.questions), replica.view.probe) == (10, "pending")
@@ -181,19 +189,15 @@ async def test_the_probe_waits_for_an_engine_that_works_for_others(start, engine
     assert await replica.verdict() == "passed"
 
 
-async def test_ollama_is_left_alone_until_it_has_loaded_the_model(start, engine):
-    models.pose_as_ollama(engine)
-    model = ScriptedModel(engine, templates.IN_PLACE)
-    replica = await start()
+@pytest.mark.parametrize(("pose", "path"), [(pose_as_llamacpp, "/slots"), (models.pose_as_vllm, "/metrics")])
+async def test_a_server_that_may_be_someone_elses_is_not_probed(start, engine, pose, path):
+    pose(engine)
+    engine.statuses[path] = 404
+    model, replica = ScriptedModel(engine, templates.IN_PLACE), await start(key="paid-for")
 
     replica.want_probe()
-    await replica.rounds()
-    assert (replica.of(), model.renders, model.questions) == (Traits(), [], [])
-
-    models.pose_as_ollama(engine, context=4096)
-    await replica.engines[0].check()
-    assert await replica.verdict() == "passed"
-    assert model.questions[0].json["reasoning_effort"] == "none"
+    await until(lambda: replica.view.fault)
+    assert (replica.view.fault, model.questions) == (f"it does not show {path}, so it may be someone else's", [])
 
 
 async def test_replicas_and_restarts_share_one_probe_until_the_weights_change(start, engine, model, start_redis):
@@ -240,7 +244,7 @@ async def test_a_fault_is_no_verdict_and_the_probe_is_tried_again(start, model, 
         await fail(call)
         return True
 
-    monkeypatch.setattr(asking, "ANSWER_SECONDS", 0.3 if "took" in fault else 60)
+    monkeypatch.setattr(idle, "CALL_SECONDS", 0.3 if "took" in fault else 60)
     model.before_answer = answer_badly
     replica = await start()
 
@@ -251,7 +255,7 @@ async def test_a_fault_is_no_verdict_and_the_probe_is_tried_again(start, model, 
     assert sum(record.getMessage().startswith("probe: http") for record in caplog.records) == 1
 
     model.before_answer = None
-    monkeypatch.setattr(asking, "ANSWER_SECONDS", 60)
+    monkeypatch.setattr(idle, "CALL_SECONDS", 60)
     assert await replica.verdict() == "passed"
     assert replica.view.fault is None
 

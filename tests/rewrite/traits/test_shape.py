@@ -3,7 +3,8 @@
 import pytest
 
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits.render import NotLoaded, Unavailable, shape_from_tokenizer, shape_from_upstream
+from proxy.rewrite.traits.render import shape_from_tokenizer, shape_from_upstream
+from proxy.upstream.own_calls import NotLoaded, Unavailable
 from scripts.testbed.servers import free_port
 from tests.rewrite.traits import templates
 from tests.support.model_engine import ScriptedModel, pose_as_llamacpp
