@@ -35,7 +35,9 @@ class Purges:
 
     async def purge(self, purge: Purge) -> int:
         """Deletes what `purge` covers, on every replica. Returns the number of stored records that were deleted."""
-        await self._store.purge(purge, [TICKET_KIND])  # first, or their answers could be written behind the scan
+        # These two come first, or answers that are under way could be written behind the scan.
+        self._forget(purge)
+        await self._store.purge(purge, [TICKET_KIND])
         deleted = await self._store.purge(purge, KINDS)
         self._forget(purge)
         if self._store.shared:

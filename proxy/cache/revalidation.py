@@ -19,11 +19,12 @@ from proxy.model.prompt import Json
 from proxy.model.request import ParsedRequest
 from proxy.model.response import BufferedResponse
 from proxy.store.background import BackgroundTasks
+from proxy.store.base import Purge
 from proxy.telemetry.metrics import Metrics
 from proxy.upstream.engine import Engine
 from proxy.upstream.fleet import Pool
 from proxy.upstream.headers import to_engine
-from proxy.upstream.info import Ask, EngineInfo
+from proxy.upstream.info import Ask, EngineInfo, Profile
 from proxy.upstream.revisions import CallerRefused, read_revisions
 
 FRESH_SECONDS = 1
@@ -73,11 +74,21 @@ _Reply = Confirmation | asyncio.Task[Confirmation | None] | None
 class Revalidator:
     def __init__(self, callers: Callers, marks: Marks, background: BackgroundTasks, metrics: Metrics) -> None:
         self.callers = callers
+        self.purges = 0
+        """No answer that was under way at a purge is stored."""
         self._marks = marks
         self._background = background
         self._standings: LRUCache[tuple[Engine, str], _Standing] = LRUCache(MAX_CALLERS)
         self._latest: dict[Engine, Confirmation] = {}
         self._unanswered = metrics.degradation("revalidation", "only callers confirmed within a minute get hits")
+
+    def forget(self, _: Purge) -> None:
+        self.purges += 1
+
+    def profile(self, engine: Engine) -> Profile:
+        """The engine's profile. Behind a key or a gateway, only a caller's confirmation may have recognised Ollama."""
+        confirmed = self._latest.get(engine, _NOTHING).served.profile
+        return confirmed if (engine.info.profile.kind, confirmed.kind) == ("generic", "ollama") else engine.info.profile
 
     def subject(self, parsed: ParsedRequest, pool: Pool) -> Subject:
         return Subject(self.callers.of(parsed.head), pool, (parsed.scope.model, *adapters_of(parsed.body.fields)))
@@ -158,21 +169,22 @@ class Revalidator:
 class Revalidation:
     """One request's confirmation. It is asked for once, so that an answer is stored under the revision of its start."""
 
-    __slots__ = ("_replies", "_revalidator", "subject")
+    __slots__ = ("_purges", "_replies", "revalidator", "subject")
 
     def __init__(self, revalidator: Revalidator, subject: Subject) -> None:
         self.subject = subject
-        self._revalidator = revalidator
+        self.revalidator = revalidator
+        self._purges = revalidator.purges
         self._replies: list[_Reply] | None = None
 
     @property
     def expected(self) -> str:
         """The revision to look under. Whatever is found there must be `confirmed`."""
-        return self._revalidator.expected(self.subject)
+        return self.revalidator.expected(self.subject)
 
     def start(self) -> list[_Reply]:
         if self._replies is None:
-            self._replies = self._revalidator.replies(self.subject)
+            self._replies = self.revalidator.replies(self.subject)
         return self._replies
 
     async def confirmed(self) -> str | None:
@@ -186,9 +198,9 @@ class Revalidation:
         return _revision(self.subject.models, confirmations)
 
     async def answered_by(self) -> str | None:
-        """The revision to store this request's answer under. None if it is not known, or has changed meanwhile."""
+        """The revision to store this request's answer under. None if it is unknown, or after a change or a purge."""
         revision = self.expected if self._replies is None else await self.confirmed()
-        return revision if revision == self.expected else None
+        return revision if revision == self.expected and self._purges == self.revalidator.purges else None
 
 
 def asking_as(caller: Caller, engine: Engine) -> Ask:

@@ -11,10 +11,11 @@ from proxy.cache.keys import CompletionKey
 from proxy.cache.revalidation import Revalidator
 from proxy.cache.vetting import Answer, Vetting
 from proxy.config.upstream import Timeouts
+from proxy.model.headers import REUSE_HEADER
 from proxy.model.outcome import Outcome, UpstreamTrace, Usage
 from proxy.model.prompt import Prompt, Tail, Turn
 from proxy.model.request import ParsedRequest
-from proxy.model.response import BufferedResponse, End, Head, ResponseChunks
+from proxy.model.response import BufferedResponse, End, ResponseChunk, ResponseChunks
 from proxy.model.yielding import yield_if_large
 from proxy.pipeline.rewrite import RewriteStep, RewrittenPrompt
 from proxy.pipeline.send import EngineRequest, EngineSender
@@ -102,8 +103,8 @@ class Forwarder:
                             needs_owner = False
                         # 6. Store the answer and tell the observers first: a client may hang up on the last chunk.
                         if chunk.end is not None and response.status == 200:
-                            end = await self._finished(sent, outcome, prediction, chunk.head, chunk.end, cache_key)
-                            chunk, usage = replace(chunk, end=end), end.usage
+                            chunk = await self._finished(sent, outcome, prediction, chunk, chunk.end, cache_key)
+                            usage = chunk.end.usage if chunk.end else usage
                         yield chunk
         finally:
             # 7. However the request ended, replace the estimate with what it used.
@@ -164,17 +165,22 @@ class Forwarder:
         sent: EngineRequest,
         outcome: Outcome,
         prediction: Prediction | None,
-        head: Head,
+        chunk: ResponseChunk,
         end: End,
         key: CompletionKey | None,
-    ) -> End:
-        """Hand a finished answer to the predictor, the cache and the observers. Return the end for the client."""
-        usage = end.usage
+    ) -> ResponseChunk:
+        """Hand a finished answer to the predictor, the cache and the observers. Return the client's last chunk."""
+        head, usage = chunk.head, end.usage
         if not sent.engine.info.profile.reports_cached_tokens:
             usage = Usage(usage.prompt, None, usage.output)
+        count = None
+        if prediction and not (sent.was_cut or sent.uncut):
+            count = await prediction.count_to_check(usage, for_cache=key is not None)
+            if count and (flag := prediction.flag_if_cut(count)) and not head.streamed:
+                head = replace(head, headers=[*(header for header in head.headers if header[0] != REUSE_HEADER), *flag])
         stored = False
         if key is not None and end.answer is not None and _was_read_whole(sent, prediction):
-            stored = await self.vetting.offer(key, Answer(head, end.answer, usage), sent.parsed, sent.engine)
+            stored = await self.vetting.offer(key, Answer(head, end.answer, usage), sent.parsed, sent.engine, count)
         if prediction is not None:
             prediction.finished(usage)
         exchange = FinishedExchange(
@@ -191,7 +197,7 @@ class Forwarder:
         )
         for observer in self.observers:
             observer.observe(exchange)
-        return End(usage, end.answer, stored)
+        return replace(chunk, head=head, end=End(usage, end.answer, stored))
 
 
 def _was_read_whole(sent: EngineRequest, prediction: Prediction | None) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache, TTLCache
@@ -15,6 +16,7 @@ from proxy.telemetry.metrics import Metrics
 from proxy.tokens.encoder import Encoder, Tokenized
 from proxy.tokens.engine_call import EngineCall
 from proxy.tokens.ids import ID_BYTES
+from proxy.upstream.info import ModelFacts
 from proxy.upstream.profiles import probe_engine
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 ESTIMATE_MARGIN = 1.25
 PROBE_FROM_BYTES = 1024
 PROBE_SECONDS = 0.25
+RELOADED_SECONDS = 1
 FRESH_SECONDS = 15
 MAX_REMEMBERED = 1024
 # By how much two templates for one tokenizer may differ, in tokens.
@@ -36,7 +39,7 @@ class Overflow:
         self._background = background
         self._count = metrics.counter("overflows", "Prompts that are longer than the context.", "model", "action")
         self._miscount = metrics.degradation("token_count", "no prompt of this model is refused for its length")
-        self._limits: TTLCache[Hashable, int] = TTLCache(MAX_REMEMBERED, FRESH_SECONDS)
+        self._limits: TTLCache[Hashable, int | None] = TTLCache(MAX_REMEMBERED, FRESH_SECONDS)
         self._probes: TTLCache[Hashable, asyncio.Task[None] | None] = TTLCache(MAX_REMEMBERED, FRESH_SECONDS)
         self._confirmed: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
         """By model and request shape: True if the engine's last count equalled the tokenizer's."""
@@ -71,11 +74,16 @@ class Overflow:
         )
 
     async def _probe(self, engine_call: EngineCall) -> None:
-        with suppress(Failure):
-            model = engine_call.model
-            facts = (await probe_engine(model.ask, model.info.profile.kind, model.info)).model(engine_call.scope.model)
-            if facts and facts.loaded and facts.context_length:
-                self._limits[engine_call.served] = facts.context_length
+        if facts := await _loaded(engine_call):
+            self._limits[engine_call.served] = facts.context_length
+
+    async def as_loaded(self, engine_call: EngineCall) -> EngineCall:
+        """The call with the context that its model has now. Ollama reloads a model when a request needs another."""
+        facts = None
+        if not engine_call.model.context_length:
+            with suppress(TimeoutError):
+                facts = await asyncio.wait_for(_loaded(engine_call), RELOADED_SECONDS)
+        return replace(engine_call, model=replace(engine_call.model, facts=facts)) if facts else engine_call
 
     async def limit_to_enforce(self, engine_call: EngineCall, size: int) -> int | None:
         """Returns the context length to enforce, or None if a prompt of `size` bytes cannot be refused."""
@@ -125,6 +133,16 @@ class Overflow:
         elif reported < tokenized.tokens - PREAMBLE_TOKENS - MARKUP_TOKENS * turns:
             self._contradicted[engine_call.served] = True
             self._miscount.report(f"{engine_call.model.upstream} counts far fewer tokens than the configured tokenizer")
+
+
+async def _loaded(engine_call: EngineCall) -> ModelFacts | None:
+    """Asks the engine for the model's facts. None unless it is loaded, and so shows its context."""
+    with suppress(Failure):
+        model = engine_call.model
+        facts = (await probe_engine(model.ask, model.info.profile.kind, model.info)).model(engine_call.scope.model)
+        if facts and facts.loaded and facts.context_length:
+            return facts
+    return None
 
 
 def _fewest_tokens(engine_call: EngineCall, tokenizer: "Tokenizer") -> int:

@@ -1,6 +1,7 @@
 """Predicts how much of a prompt an engine had cached, for the response headers and the metrics."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
 from functools import cache
 
 from cachetools import LRUCache
@@ -14,6 +15,7 @@ from proxy.model.prompt import Scope
 from proxy.store.base import digest
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens import overflow
+from proxy.tokens.cuts import SMALLEST_CONTEXT, PromptCount, digit_tokens
 from proxy.tokens.encoder import Tokenized
 from proxy.tokens.ids import ID_BYTES
 from proxy.tokens.prefix_index import PromptOwner
@@ -24,7 +26,6 @@ USUAL_BYTES_PER_TOKEN = 4.5
 FEWEST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN = 1, 10
 CALIBRATE_FROM_BYTES = 512
 MAX_SCOPES = 4096
-SMALLEST_CONTEXT = 2048  # of Ollama's defaults, for a model whose context is not known
 
 
 class ReusePredictor:
@@ -35,6 +36,8 @@ class ReusePredictor:
         self.limits = limits
         self.index = ReuseIndex(options.memory_bytes)
         self.bytes_per_token: LRUCache[Scope, float] = LRUCache(MAX_SCOPES)
+        self.last_cut: LRUCache[Hashable, tuple[int, int]] = LRUCache(MAX_SCOPES)
+        """The number and the hash of the parts of the latest prompt that a count has shown to be cut."""
         self.fault = metrics.degradation("reuse_prediction", "some responses lack the prediction")
         self.prompt_tokens = metrics.prompt_tokens
         cached = metrics.counter(
@@ -81,23 +84,68 @@ class Prediction:
         """False if the engine may have cut the prompt. An estimate must fit with room to spare."""
         if self._overflow or not self._call.model.info.profile.cuts_long_prompts:
             return not self._overflow
-        limit, tokenized = self._predictor.limits.limit(self._call) or SMALLEST_CONTEXT, self._tokenized()
-        if tokenized and tokenized.exact:
-            return tokenized.tokens <= limit
-        bytes_per_token = self._predictor.bytes_per_token.get(self._call.scope, USUAL_BYTES_PER_TOKEN)
-        estimate = tokenized.tokens if tokenized else self._prepared.size / bytes_per_token
-        return estimate * overflow.ESTIMATE_MARGIN <= limit
+        if (tokenized := self._tokenized()) and tokenized.exact:
+            return tokenized.tokens <= self._limit()
+        return self._estimate() * overflow.ESTIMATE_MARGIN <= self._limit()
+
+    async def count_to_check(self, usage: Usage, *, for_cache: bool) -> PromptCount | None:
+        """The engine's count, unless the prompt is known to have been read whole."""
+        if not self._call.model.info.profile.cuts_long_prompts:
+            return None
+        if (tokenized := self._tokenized()) and tokenized.exact and tokenized.tokens == usage.prompt:
+            return None
+        is_low = self._estimate() > (usage.prompt or math.inf) * overflow.ESTIMATE_MARGIN
+        if self._prepared.size >= overflow.PROBE_FROM_BYTES and (for_cache or is_low) and not self._overflow:
+            self._call = await self._predictor.limits.as_loaded(self._call)
+        return PromptCount(self._call.request, usage.prompt or 0, self._limit())
+
+    def flag_if_cut(self, count: PromptCount) -> list[tuple[str, str]]:
+        """Return the header for a cut that only the count shows: one that it allows, and is also far too low for."""
+        if self._overflow or not count.reported or not self._prepared.size:
+            return []
+        tokens = self._estimate()
+        is_likely = count.reported >= count.limit or tokens > count.reported * overflow.ESTIMATE_MARGIN
+        if not (is_likely and self._predictor.limits.limit(self._call) and count.may_be_cut()):
+            return []
+        self._overflow = self._predictor.limits.flag(self._call, tokens, exact=False, was_cut=True)
+        parts = tuple(self._prepared.parts[:-1])
+        self._predictor.last_cut[self._place()] = len(parts), hash(parts)
+        return [(OVERFLOW_HEADER, self._overflow)] if self._overflow else []
+
+    def _limit(self) -> int:
+        return self._predictor.limits.limit(self._call) or SMALLEST_CONTEXT
+
+    def _place(self) -> Hashable:
+        return self._call.served, self._call.scope, self._limit()
+
+    def _extends_cut_prompt(self) -> bool:
+        """A stream's headers go out before its count comes, so it is flagged by what an earlier count showed."""
+        length, name = self._predictor.last_cut.get(self._place(), (0, 0))
+        return length > 0 and hash(tuple(self._prepared.parts[:length])) == name
+
+    def _estimate(self) -> int:
+        if tokenized := self._tokenized():
+            return tokenized.tokens
+        size, limit = self._prepared.size, self._limit()
+        tokens = max(round(size / self._predictor.bytes_per_token.get(self._call.scope, USUAL_BYTES_PER_TOKEN)), 1)
+        if self._call.model.info.profile.cuts_long_prompts and tokens <= limit * overflow.ESTIMATE_MARGIN:
+            digits = digit_tokens(self._prepared.parts) if size > limit else 0
+            return max(tokens, digits + round((size - digits) / MOST_BYTES_PER_TOKEN))
+        return tokens
 
     def record_prompt(self) -> list[tuple[str, str]]:
         """Add the prompt to the model of the engine's cache, and return the headers."""
         bytes_per_token = self._predictor.bytes_per_token.get(self._call.scope, USUAL_BYTES_PER_TOKEN)
+        self._was_cut = self._was_cut or self._extends_cut_prompt()
         # The text is always recorded, because the next prompt's ids may not be ready in time.
         match = self._see(self._prepared.parts, bytes_per_token, as_ids=False)
         if tokenized := self._tokenized():
             match, tokens, bytes_per_token = self._see_ids(tokenized), tokenized.tokens, ID_BYTES
         else:
             tokens = max(round(self._prepared.size / bytes_per_token), 1)
-            self._overflow = self._predictor.limits.flag(self._call, tokens, exact=False, was_cut=self._was_cut)
+            self._overflow = self._predictor.limits.flag(
+                self._call, self._estimate(), exact=False, was_cut=self._was_cut
+            )
             self._when_tokenized(self._see_ids)
         if self._overflow:  # what the engine made of the prompt is unknown, and so is its reuse
             return [(OVERFLOW_HEADER, self._overflow)]
@@ -164,7 +212,8 @@ class Prediction:
         if not self._call.model.info.profile.cuts_long_prompts:
             return False
         limit = self._predictor.limits.limit(self._call)
-        return self._was_cut or limit is None or max(reported, self._prepared.size / USUAL_BYTES_PER_TOKEN) >= limit
+        is_known = self._was_cut or self._overflow is not None
+        return is_known or limit is None or max(reported, self._prepared.size / USUAL_BYTES_PER_TOKEN) >= limit
 
     def _answer_sent_back(self, match: CachedPrefix) -> int:
         """Count the tokens of the previous answer that this prompt repeats. The engine holds all but its last.

@@ -73,6 +73,10 @@ class Profile:
     """The routes on which it reports an aborted answer as a whole one."""
     hides_aborts_with_tools: tuple[str, ...] = ()
     """The routes on which it does so in a JSON answer that has one whole tool call, though more were to follow."""
+    hides_limits: tuple[str, ...] = ()
+    """The routes on which it reports an answer that its own limit on tokens has cut as a whole one."""
+    hides_limits_with_calls: tuple[str, ...] = ()
+    """The routes on which it does so once the answer has a tool call."""
     ready_path: str | None = None
     """Fails as soon as such an engine aborts all its answers. Without one, only generating a token shows that."""
     adapter_after_colon: bool = False
@@ -107,6 +111,7 @@ class EngineInfo:
     """The model that answers whatever name is asked for."""
     locked: bool = False
     """The engine lists its models only for a key that Warmfront does not hold, so an empty list means nothing."""
+    shows_metrics: bool = False
     started: str = ""
     """Differs after each start of the engine, if it shows that."""
     taken: float = field(default=0.0, compare=False)

@@ -48,6 +48,7 @@ LLAMACPP = Profile(
     health_path="/health",
     takes_include_usage=True,
     counts_unasked=True,
+    hides_limits=("responses",),
     rendering_rules=RenderingRules(
         skips_empty_parts=False,
         developer_role="renamed",
@@ -65,6 +66,8 @@ OLLAMA = Profile(
     reports_cached_tokens=False,
     cuts_long_prompts=True,
     least_limit=1,
+    hides_limits=("responses",),
+    hides_limits_with_calls=("chat",),
     rendering_rules=replace(LLAMACPP.rendering_rules, part_separator="\n\n"),
     retention=Retention(block_size=1, slots=1),  # the default of OLLAMA_NUM_PARALLEL, which no route tells
 )
@@ -76,6 +79,7 @@ OLLAMA_COUNTS_CACHED_FROM = (0, 33, 3)
 VLLM_RUST_FRONTEND = "vllm-frontend-rs"
 TRANSIENT_ERRORS = (429, 500)
 LOCKED = (401, 403)
+START_TIME = re.compile(rb"^process_start_time_seconds ([\d.e+]+)", re.MULTILINE)
 
 
 async def probe_engine(ask: Ask, kind: EngineKind | None, previous: EngineInfo | None) -> EngineInfo:
@@ -127,9 +131,7 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     if kind == "ollama":  # behind a gateway that passes only /v1
         return replace(found, aliases=aliases_of(kind, cards))
     if kind == "vllm":
-        metrics = (await ask("/metrics")).body
-        started = re.search(rb"^process_start_time_seconds (\S+)", metrics, re.MULTILINE)
-        return replace(found, profile=_vllm_profile(metrics, cards), started=started[1].decode() if started else "")
+        return await _vllm(ask, found, cards, previous)
     if previous and previous.models == models:
         return replace(found, profile=previous.profile, any_name=previous.any_name)
     if kind == "sglang":
@@ -185,10 +187,15 @@ def _facts(kind: EngineKind, name: str, card: Json) -> ModelFacts:
     return ModelFacts(digest(str(source)) if source else "", context_length or None, name)
 
 
-def _vllm_profile(metrics: bytes, cards: Mapping[str, Json]) -> Profile:
-    profile = replace(VLLM, retention=_vllm_retention(metrics))
-    is_rust = any(card.get("owned_by") == VLLM_RUST_FRONTEND for card in cards.values())
-    return replace(profile, ids_field=()) if is_rust else profile  # only the Python frontend is known to take ids
+async def _vllm(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json], previous: EngineInfo | None) -> EngineInfo:
+    metrics = await ask("/metrics")
+    if previous and previous.shows_metrics and metrics.status != 200:
+        return replace(previous, models=listed.models)
+    profile = replace(VLLM, retention=_vllm_retention(metrics.body))
+    if any(card.get("owned_by") == VLLM_RUST_FRONTEND for card in cards.values()):
+        profile = replace(profile, ids_field=())  # only the Python frontend is known to take ids
+    started = match[1].decode() if (match := START_TIME.search(metrics.body)) else ""
+    return replace(listed, profile=profile, shows_metrics=metrics.status == 200, started=started)
 
 
 def _vllm_retention(metrics: bytes) -> Retention:

@@ -14,9 +14,12 @@ GENERATE_SECONDS = 60  # the request waits in the engine's queue like any other
 
 
 async def is_serving(engine: Engine, model: str, credentials: Mapping[str, str]) -> bool:
+    """False also if there is no telling."""
     try:
         if path := engine.info.profile.ready_path:
-            return (await engine.ask(path)).status < 500  # an older release answers 404
+            return (await engine.ask(path, headers=credentials)).status == 200
+        if not engine.info.shows_metrics:  # it may be someone else's, who would charge for the token
+            return False
         async with asyncio.timeout(GENERATE_SECONDS):
             return await _generates(engine, model, credentials)
     except (Failure, TimeoutError):

@@ -113,9 +113,29 @@ def test_a_purge_takes_an_answer_that_awaits_its_check(start_proxy, engine, star
     assert [text for text in ("being checked", "next in line") if is_cached(proxy, RESPONSES, text)] == []
 
 
-def test_a_message_of_sglang_is_stored_only_if_it_is_still_ready(start_proxy, engine):
+def test_a_vllm_that_shows_only_v1_is_not_asked_to_generate(start_proxy, engine):
+    models.pose_as_vllm(engine)
+    del engine.pages["/metrics"]
+    engine.script, proxy = saying("Hi"), start_proxy()
+    ask(proxy, RESPONSES, authorization="Bearer a")
+    eventually(lambda: proxy.metric("degraded_total", mode="answer_unconfirmed") == 1)
+    assert not is_cached(proxy, RESPONSES, "Hello")
+    assert len(engine.calls) == 1
+
+
+def test_an_answer_that_was_under_way_at_a_purge_is_not_stored(start_proxy, engine):
+    proxy, latch = start_proxy(admin_token="token"), engine.hold()
+    stream = proxy.open_stream()
+    assert proxy.http.post("/admin/purge", json={"model": "m"}, headers={"authorization": "Bearer token"}).is_success
+    latch.open()
+    stream.read()
+    assert twice(proxy.chat) == ["MISS", "HIT"]
+
+
+@pytest.mark.parametrize("status", [503, 404], ids=["shutting down", "too old to tell"])
+def test_a_message_of_sglang_is_stored_only_if_it_is_still_ready(start_proxy, engine, status):
     models.pose_as_sglang(engine)
-    engine.script, engine.statuses["/ready"] = saying("Half a"), 503
+    engine.script, engine.statuses["/ready"], engine.pages["/ready"] = saying("Half a"), status, {}
     check_that_only_the_second_is_stored(start_proxy(), MESSAGES, engine.statuses.clear)
 
 
