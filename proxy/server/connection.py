@@ -27,7 +27,6 @@ class ClientConnection:
         "_coding",
         "_held",
         "_receive",
-        "_scope",
         "_unweighed",
         "head",
         "outcome",
@@ -38,7 +37,6 @@ class ClientConnection:
     def __init__(
         self, scope: Scope, receive: Receive, send: Send, route: str, budget: BodyBudget, timeouts: ClientTimeouts
     ) -> None:
-        self._scope = scope
         self._receive = receive
         self._budget = budget
         self._held = 0  # bytes of the budget
@@ -97,7 +95,7 @@ class ClientConnection:
 
     def watch_for_disconnect(self) -> None:
         """From now on, cancel the request if the client leaves."""
-        self.watchdog.watch_for_disconnect(self._scope, self._receive)
+        self.watchdog.watch_for_disconnect(self._receive)
 
     def check_room_to_wait(self) -> None:
         """Raise `Failure` if there is no memory to hold this body for the length of an engine call."""

@@ -1,11 +1,9 @@
-"""Subclasses uvicorn's HTTP/1.1 protocol to make it cheaper, and to add the limits and the parts of HTTP that it lacks.
+"""Adds to uvicorn's HTTP/1.1 protocol the limits and the parts of HTTP that it lacks.
 
-It sends a response's head and first bytes in one write, which saves a fifth of the cost of a hit. It tells the API
-routes directly when a connection ends, for which ASGI would need a task per request.
-
-It limits the size of a request's head, the time to send it, and the pipelined requests that it holds. It ignores
-trailers, answers clients that speak HTTP/1.0 or half-close, and keeps the body of a request that offers an upgrade, as
-Java's client does for HTTP/2. It overrides private parts of uvicorn, whose version is bounded for that reason.
+It limits the size of a request's head, the time to send it, the pipelined requests that it holds, and the time for
+which a closed connection waits to be read. It ignores trailers, streams to HTTP/1.0, which nginx speaks by default,
+and keeps the body of a request that offers an upgrade, as Java's client does for HTTP/2. It overrides private parts of
+uvicorn, whose version is bounded for that reason.
 """
 
 import asyncio
@@ -20,8 +18,6 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from proxy.dialects.registry import CHAT
 from proxy.model import descriptors
 from proxy.model.errors import EndReason, Failure
-from proxy.server.transport import ClientTransport
-from proxy.server.watchdog import WATCH
 from proxy.telemetry.degraded import Degradation
 
 MAX_HEAD = 1 << 20
@@ -45,11 +41,26 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
+class _Transport:
+    """Gives up on a client that reads no more. asyncio would keep a closed connection until all is written."""
+
+    def __init__(self, transport: asyncio.Transport, timeout: float) -> None:
+        self._transport, self._timeout = transport, timeout
+        self.write, self.is_closing = transport.write, transport.is_closing
+
+    def close(self) -> None:
+        self._transport.close()
+        if self._transport.get_write_buffer_size():
+            asyncio.get_running_loop().call_later(self._timeout, self._transport.abort)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class ClientProtocol(HttpToolsProtocol):
     def __init__(self, timeout: float, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._timeout = timeout
-        self._lost: asyncio.Future[None] = self.loop.create_future()
         self._head_size = 0
         """Bytes received since the last complete head or body chunk, so that trailers are limited too."""
         self._idle_since = self.loop.time()
@@ -57,13 +68,10 @@ class ClientProtocol(HttpToolsProtocol):
         """The request that was started last. `self.cycle` is the one that was read last."""
         self._last_response: bytes | None = None
         """Once no more requests are read: what to send, if anything, after the answers to those that were."""
-        self._half_closed = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._client = ClientTransport(transport, self.loop, self._timeout)
-        super().connection_made(cast(asyncio.Transport, self._client))
+        super().connection_made(cast(asyncio.Transport, _Transport(transport, self._timeout)))
         self.flow = _Flow(transport, self.pipeline)
-        self.app_state = {**self.app_state, WATCH: partial(_watch, self.flow, self._lost)}
         self._spare_descriptors(descriptors.spare_above(transport.get_extra_info("socket").fileno()))
         self._timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
@@ -84,22 +92,9 @@ class ClientProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
         self._abandon()
         self._timer.cancel()
-        self._lost.set_result(None)
 
-    def eof_received(self) -> bool:  # type: ignore[override]
-        """Returns True to keep the connection for a client that may only have finished sending.
-
-        One that half-closes after its response has begun counts as gone.
-        """
-        if not self._half_closed:
-            self._half_closed = True
-            if self._running is None or self._running.response_started:
-                self._close()
-            else:
-                self._stop_reading(None)
-            if not self.transport.is_closing():
-                self._client.close_if_peer_left()
-        return True
+    def eof_received(self) -> None:
+        self._close()  # uvicorn would go on writing until the connection is lost
 
     def data_received(self, data: bytes) -> None:
         cycle = self.cycle
@@ -155,7 +150,7 @@ class ClientProtocol(HttpToolsProtocol):
             super().on_response_complete()
         elif self._last_response is not None:
             self._close(self._last_response)
-        else:  # as uvicorn does, but without the timer that it sets after every response
+        else:  # as uvicorn does, but without its timer: `_close_if_idle` does that job, and it costs 5% of a hit
             self.server_state.total_requests += 1
             self.flow.resume_reading()
 
@@ -221,11 +216,6 @@ def _response(failure: Failure) -> bytes:
     if failure.retry_after is not None:
         fields += b"retry-after: %d\r\n" % failure.retry_after
     return b"".join([STATUS_LINE[failure.status], fields, b"\r\n", body])
-
-
-def _watch(flow: FlowControl, lost: asyncio.Future[None]) -> asyncio.Future[None]:
-    flow.resume_reading()  # a large body pauses reading, and a closed socket is noticed only while it is read
-    return lost
 
 
 def protocol_for(timeout: float) -> type[asyncio.Protocol]:

@@ -1,18 +1,13 @@
 """Cancels the task of a request whose client has left, or is too slow."""
 
 import asyncio
-from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
-from starlette.types import Receive, Scope
+from starlette.types import Receive
 
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import Delivery
 from proxy.server.timeouts import ClientTimeouts
-
-WATCH = "warmfront.watch"
-"""The key, in an ASGI scope's state, of a function that returns a future of the disconnect. It saves a task."""
 
 
 class ClientWatchdog:
@@ -24,7 +19,7 @@ class ClientWatchdog:
         self._timeouts = timeouts
         self._delivery = delivery
         self._task = asyncio.current_task()
-        self._disconnect: asyncio.Future[Any] | None = None
+        self._disconnect: asyncio.Task[None] | None = None
         self._interrupted = False
         self._timed_out: EndReason | None = None
         self.waiting: tuple[float, EndReason] | None = None
@@ -33,11 +28,9 @@ class ClientWatchdog:
         """True once the last chunk is being written. A disconnect then cancels nothing."""
         timeouts.checks.add(self._check_timeout)
 
-    def watch_for_disconnect(self, scope: Scope, receive: Receive) -> None:
-        """Call after the body has been read, when a disconnect is the only message left to receive."""
-        watch: Callable[[], asyncio.Future[Any]] | None = scope.get("state", {}).get(WATCH)
-        self._disconnect = watch() if watch else asyncio.ensure_future(receive())
-        self._disconnect.add_done_callback(self._on_disconnect)
+    def watch_for_disconnect(self, receive: Receive) -> None:
+        """Whatever is still unread of the body is dropped."""
+        self._disconnect = self._disconnect or asyncio.create_task(self._await_disconnect(receive))
 
     def client_left(self) -> asyncio.CancelledError:
         """Return the error to raise when the task itself finds that the client has left."""
@@ -58,11 +51,11 @@ class ClientWatchdog:
         self._task = None
         self._timeouts.checks.remove(self._check_timeout)
         if self._disconnect is not None:
-            self._disconnect.remove_done_callback(self._on_disconnect)
-            if isinstance(self._disconnect, asyncio.Task):
-                self._disconnect.cancel()
+            self._disconnect.cancel()
 
-    def _on_disconnect(self, _: object) -> None:
+    async def _await_disconnect(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
         if not self.answered:
             self._interrupt()
 

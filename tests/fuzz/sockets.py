@@ -7,7 +7,6 @@ MAX_TURNS = 2000  # of the event loop; what waits for longer than this hangs
 
 SOCKET = SimpleNamespace(
     fileno=lambda: 3,
-    getsockopt=lambda *_: 0,
     getpeername=lambda: ("127.0.0.1", 1),
     getsockname=lambda: ("127.0.0.1", 2),
 )
@@ -30,10 +29,10 @@ class FakeTransport(asyncio.Transport):
         self._closing = False
         protocol.connection_made(self)
 
-    async def deliver(self, random, pieces):
+    async def deliver(self, random, pieces, turns_before_end=0):
         """Hands over the pieces, with random pauses, and then the end of the input."""
         for piece in [*pieces, b""]:
-            for _ in range(random.choice([0, 0, 1, 5])):
+            for _ in range(random.choice([0, 0, 1, 5]) + (0 if piece else turns_before_end)):
                 await asyncio.sleep(0)
             await turns_until(lambda: self.reading or self._closing)
             if self._closing:

@@ -102,7 +102,7 @@ async def server(random):
     data = mutated(random, b"".join(random.choices(REQUESTS, k=random.randint(1, 3))), FIELDS)
     for pieces in splits(random, data):
         transport = FakeTransport(protocol := echo_server())
-        await transport.deliver(random, pieces)
+        await transport.deliver(random, pieces, turns_before_end=30)  # a client that closes gets no more answers
         await turns_until(lambda: transport.is_closing() and not protocol.tasks)  # noqa: B023
         # Whether the 100 goes out depends on whether the body's fault is known by then.
         written = transport.written.replace(b"HTTP/1.1 100 Continue\r\n\r\n", b"")

@@ -5,8 +5,9 @@ import socket
 
 import pytest
 
-from tests.support.engine import Latch, completion
+from tests.support.engine import completion
 from tests.support.proxy import CHAT, chat_body
+from tests.support.serving import eventually
 
 
 def request(version=b"1.1", extra=b"", **fields):
@@ -35,24 +36,14 @@ def test_a_trailer_is_no_header(start_proxy, engine, connect):
     assert "x-note" not in engine.calls[1].headers
 
 
-@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_half_closes_gets_its_answer(proxy, engine, connect, version, stream):
-    latch = Latch()
-
-    async def late(call):
-        await latch.wait()
-        await call.reply()
-
-    engine.script = late
+def test_a_client_that_closes_its_side_has_left(proxy, engine, connect):
+    engine.hold()
     client = connect(proxy)
-    client.sendall(request(version, stream=stream))
+    client.sendall(request())
+    eventually(lambda: engine.calls)
     client.shutdown(socket.SHUT_WR)
-    assert client.recv(1) == b"H"
-    latch.open()
-    rest = until_closed(client)
-    assert rest.startswith(b"TTP/1.1 200 OK\r\n")
-    assert (b"data: [DONE]" if stream else b"reply 1") in rest
+    assert until_closed(client) == b""
+    eventually(lambda: engine.calls[0].abandoned)
 
 
 def test_an_http_1_0_client_gets_a_stream_without_chunks(proxy, connect):
