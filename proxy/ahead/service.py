@@ -49,7 +49,7 @@ class Watched:
     """By model, the `id` of the last request, until that is known to have left a prediction."""
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     since: float = 0
-    spare_calls: int = 0
+    spare_turns: int = 0
 
 
 class ReadAhead:
@@ -146,8 +146,8 @@ class ReadAhead:
             watched.finished.popleft()
         backlog.drop(lambda job: now - job.prediction.at >= LIFETIME)
         backlog.retention = engine.info.profile.retention
-        if watched.spare_calls != watched.reader.queue.spare_calls:
-            watched.spare_calls = watched.reader.queue.spare_calls
+        if watched.spare_turns != watched.reader.queue.spare_turns:
+            watched.spare_turns = watched.reader.queue.spare_turns
             for job in backlog.jobs:
                 backlog.overwrite(job.model, ())
         if watched.since != engine.info.since:

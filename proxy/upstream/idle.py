@@ -75,6 +75,7 @@ class Turn:
     mark: bytes | None = None
     stopped: Unavailable | None = None
     call: "Call | None" = None
+    has_called: bool = False
 
     @property
     def follows_replica(self) -> bool:
@@ -106,8 +107,8 @@ class IdleQueue:
     def __init__(self, engine: Engine, store: Store | None = None, *, for_command: bool = False) -> None:
         """A command has no clients, and someone waits for it. Its calls need no quiet first."""
         self.engine = engine
-        self.spare_calls = 0
-        """Each may have displaced a cached prompt."""
+        self.spare_turns = 0
+        """How many have made a call. Each may have displaced a cached prompt."""
         self._for_command = for_command
         self._replicas, self._ollama = Replicas(store, engine.name), OllamaLoads(engine)
         self._quiet, self._budget = Quiet(), Budget(time.monotonic())
@@ -210,7 +211,8 @@ class IdleQueue:
         headers = {**work.headers, "content-type": "application/json"}
         call = turn.call = Call(needs, time.monotonic())
         work.unanswered = True
-        self.spare_calls += work.priority is Priority.SPARE
+        self.spare_turns += work.priority is Priority.SPARE and not turn.has_called
+        turn.has_called = True
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 response = await engine.send(Outgoing("POST", target, headers, body.encode(), repeatable=True))

@@ -56,7 +56,6 @@ class OllamaLoads:
         elif not _is_same(self._loads.get(runner), asked):
             self._loads[runner] = asked
         self._latest = self._loads.get(runner or "")
-        self.used(parsed.scope.model)
 
     def answered(self, parsed: ParsedRequest) -> None:
         if (load := self._load(parsed.scope.model)) and _is_same(load, _asked_by(parsed)):

@@ -110,6 +110,20 @@ def test_every_kind_of_call_leaves_ollamas_model_as_the_client_loaded_it(ollama,
     assert {call["options"]["num_predict"] for call in ollama.own} == {2, 16}
 
 
+def test_a_chat_that_the_probe_has_displaced_is_read_again(ollama, start_proxy, monkeypatch):
+    monkeypatch.setattr(idle, "SPARE_QUIET_IF_EVICTING", 3600)
+    monkeypatch.setattr(idle, "FRESH_SECONDS", 0.05)
+    proxy = start_proxy(upstream=ollama.engine.url, ahead="auto")
+    want_probe(monkeypatch)
+    say(proxy)
+    until(lambda: proxy.metric("ahead_tokens_total"))
+
+    monkeypatch.setattr(idle, "SPARE_QUIET_IF_EVICTING", 0)
+    until(lambda: proxy.metric("probes_total"), seconds=30)
+
+    until(lambda: [message["content"] for message in ollama.own[-1]["messages"]] == [SYSTEM, "Hello", SYSTEM, "."])
+
+
 def test_a_request_without_a_lifetime_leaves_the_earlier_one(ollama, start_proxy):
     ollama.use(keep_alive=-1)
     proxy = start_proxy(upstream=ollama.engine.url)
