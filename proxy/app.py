@@ -41,6 +41,7 @@ from proxy.server.routes.embeddings import EmbeddingsRoute
 from proxy.server.routes.health import Drain, health_routes
 from proxy.server.routes.ollama.table import ollama_routes
 from proxy.server.routes.side import SideRoutes
+from proxy.server.status.decisions import DecisionDesk
 from proxy.server.status.report import StatusReport
 from proxy.server.timeouts import ClientTimeouts
 from proxy.server.writer import CHALLENGE
@@ -91,7 +92,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     idle_queues = IdleQueues(engines, store)
     tokenizers = {name: model.tokenizer for name, model in settings.models.items() if model.tokenizer}
     traits = ModelTraits(idle_queues, tokenizers, settings.tokenizer, store, metrics)
-    rewriter = Rewriter(settings, traits, store, background, metrics)
+    rewriter = Rewriter(settings, traits, store, workers, background, metrics)
     tokens = TokenService(settings.tokens, tokenizers, settings.tokenizer, store, metrics)
     authenticator = Authenticator(settings.tenants, settings.tenant_header)
     sender = EngineSender(tokens, traits, settings.salt_secret, authenticator.private_headers, metrics)
@@ -141,7 +142,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             recorder.running() if recorder else nullcontext(),
         ):
             async with (
-                _running([savings.run, workers.run, store.run]),
+                _running([savings.run, workers.run, store.run, rewriter.approvals.run]),
                 _running([idle_queues.run]),
                 _running([fleet.run, traits.run, rewriter.run, tokens.run, ahead.run, purges.run, client_timeouts.run]),
             ):
@@ -182,7 +183,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         add(*page)
     app.include_router(health_routes(fleet, metrics, drain))
     report = StatusReport(settings, fleet, store, rewriter, traits, reporter.activity, workers, metrics)
-    app.include_router(admin_routes(settings, report, store, purges, workers))
+    app.include_router(admin_routes(settings, report, DecisionDesk(rewriter, store, workers), store, purges, workers))
     add("/{path:path}", "other", side.pass_on, None)
     return app
 

@@ -11,6 +11,8 @@ import typer
 from pydantic_settings import SettingsError
 
 from proxy.commands.explain.command import explain
+from proxy.commands.running import Config
+from proxy.commands.suggestions.command import approve, pin, revoke, suggestions
 from proxy.commands.verify.command import verify
 from proxy.config.settings import Settings, load_settings
 
@@ -27,9 +29,6 @@ Tokenizer = Annotated[str | None, typer.Option(metavar="HUB_NAME_OR_FOLDER", hel
 Workers = Annotated[int | None, typer.Option(help="Processes that serve.", show_default="1")]
 Record = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Add request bodies to this file, for explain, bench and verify.")
-]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE.yaml", envvar="WARMFRONT_CONFIG", help="A file of settings.")
 ]
 
 
@@ -145,8 +144,8 @@ def bench(
     raise typer.Exit(run(settings, options, as_json, chart))
 
 
-cli.command()(explain)
-cli.command()(verify)
+for command in (explain, verify, suggestions, approve, revoke, pin):
+    cli.command()(command)
 
 
 def main() -> None:

@@ -28,7 +28,6 @@ def clock(monkeypatch):
 @pytest.fixture
 def finished_reviews(monkeypatch):
     """A request with a new text waits for its review, however slow the machine is."""
-    monkeypatch.setattr("proxy.rewrite.service.YOUNG_FAMILY", 10**6)
     monkeypatch.setattr("proxy.rewrite.service.LEAST_WAIT", 60)
     monkeypatch.setattr("proxy.rewrite.service.MAX_WAIT", 60)
 

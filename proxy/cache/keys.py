@@ -28,6 +28,8 @@ VARYING_HEADERS = (
     "origin",
 )
 _COUNTED_ELSEWHERE = frozenset((*VARYING_HEADERS, *CREDENTIALS))  # the credentials make the tenant
+# Stored keys call the default mode "full".
+_MODE_NAMES = {"system-only": "full", "full": "all"}
 
 _encode = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
@@ -39,7 +41,15 @@ def variant(parsed: ParsedRequest, subject: Subject, revision: str) -> bytes:
     headers = list(map(sent.get, VARYING_HEADERS))
     headers += [f"{name}: {sent[name]}" for name in sorted(sent.keys() - _COUNTED_ELSEWHERE)]
     return _encode(
-        (scope.tenant, subject.pool.name, parsed.options.revision, revision, parsed.head.target, headers, parsed.mode)
+        (
+            scope.tenant,
+            subject.pool.name,
+            parsed.options.revision,
+            revision,
+            parsed.head.target,
+            headers,
+            _MODE_NAMES.get(parsed.mode, parsed.mode),
+        )
     )
 
 

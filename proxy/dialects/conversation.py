@@ -13,7 +13,7 @@ from proxy.dialects import content
 from proxy.dialects.identity import identity
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes
-from proxy.model.prompt import AddContext, Json, Prompt, Rewrite, SetTools, Tail, TextEdit, Turn, last_said
+from proxy.model.prompt import AddContext, Json, Prompt, Rewrite, SetJson, SetTools, Tail, TextEdit, Turn, last_said
 
 SYSTEM_ROLES = ("system", "developer")
 MARKER = "cache_control"
@@ -158,6 +158,8 @@ class Conversation(ABC):
                 if not turns or (tail := self._tail(request, turns[edit.turn])) is Tail.CLOSED:
                     return {}  # half of this rewrite would lose the moved text
                 turns[edit.turn] = self._with_context(turns[edit.turn], edit.text, tail)
+            elif isinstance(edit, SetJson):
+                turns[edit.turn] = _with_string(turns[edit.turn], edit.old, edit.new)
             elif isinstance(edit, SetTools):
                 changes["tools"] = _marked_as(as_list(request.get("tools")), edit.tools)
         role = messages[0]["role"] if leading else "system"
@@ -192,6 +194,13 @@ def _replacing(texts: dict[int, str]) -> Callable[[str], str]:
     """An edit that is called for each piece in turn, and replaces those whose positions have a text."""
     positions = count()
     return lambda text: texts.get(next(positions), text)
+
+
+def _with_string(value: Any, old: str, new: str) -> Any:
+    """A JSON value with one string replaced. Each API keeps calls and results somewhere else in a message."""
+    if type(value) is dict:
+        return {name: _with_string(member, old, new) for name, member in value.items()}
+    return [_with_string(item, old, new) for item in value] if type(value) is list else new if value == old else value
 
 
 def _unmarked(tools: Any) -> Sequence[Json]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -10,12 +9,13 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 from xxhash import xxh3_64_intdigest
 
+from proxy.model.lazy import lazy
 from proxy.model.template import LateSystem, TemplateShape, ToolsAt
 
 Json = dict[str, Any]
 Message = TypeVar("Message")
 
-SEAM = "\x1e"
+PIECE_BREAK = "\x1e"
 """Joins the pieces of a system text. To Python it is whitespace and a line end."""
 
 TextEdit = Callable[[Literal["system", "user"], str], str]
@@ -92,11 +92,19 @@ class AddContext(NamedTuple):
     turn: int = -1
 
 
+class SetJson(NamedTuple):
+    """Another spelling of a tool's result, or of the arguments of a call."""
+
+    turn: int
+    old: str
+    new: str
+
+
 class SetTools(NamedTuple):
     tools: Sequence[Json]
 
 
-Edit = SetText | InsertSystem | MoveMessage | AddContext | SetTools
+Edit = SetText | InsertSystem | MoveMessage | AddContext | SetJson | SetTools
 
 
 class Rewrite(Struct, frozen=True):
@@ -154,24 +162,24 @@ class Prompt(Struct, frozen=True, dict=True):
     known_tools: bytes = b""
     """`encoded_tools`, if an earlier request had the same tools."""
 
-    @cached_property
+    @lazy
     def system_text(self) -> str:
-        """The pieces, joined by seams. Empty if they have a seam of their own, and so could not be parted again."""
-        return "" if any(SEAM in piece for piece in self.system) else SEAM.join(self.system)
+        """The pieces, joined by `PIECE_BREAK`. Empty if one has that character: they could not be parted again."""
+        return "" if any(PIECE_BREAK in piece for piece in self.system) else PIECE_BREAK.join(self.system)
 
-    @cached_property
+    @lazy
     def system_digest(self) -> int:
         return digest_of(self.system_text)
 
-    @cached_property
+    @lazy
     def encoded_tools(self) -> bytes:
         return self.known_tools or (msgspec.json.encode(self.tools) if self.tools else b"")
 
-    @cached_property
+    @lazy
     def tools_digest(self) -> int:
         return xxh3_64_intdigest(self.encoded_tools) if self.tools else 0
 
-    @cached_property
+    @lazy
     def chain(self) -> list[int]:
         """For each turn, a digest of it and all the turns before it."""
         chain = list(self.known_chain)
@@ -180,7 +188,7 @@ class Prompt(Struct, frozen=True, dict=True):
             chain.append(digest := xxh3_64_intdigest(turn.utf8, digest))
         return chain
 
-    @cached_property
+    @lazy
     def system_turns(self) -> tuple[int, ...]:
         return tuple([index for index, turn in enumerate(self.turns) if turn.role == "system"])
 
@@ -220,6 +228,8 @@ class Prompt(Struct, frozen=True, dict=True):
             if isinstance(edit, AddContext):
                 role, own = turns[edit.turn].role, turns[edit.turn].text
                 turns[edit.turn] = Turn(role, "\n\n".join((edit.text, own) if role == "user" else (own, edit.text)))
+            elif isinstance(edit, SetJson):
+                turns[edit.turn] = Turn(turns[edit.turn].role, turns[edit.turn].text.replace(edit.old, edit.new))
             elif isinstance(edit, SetTools):
                 tools = edit.tools
         system = [texts.get(index, piece) for index, piece in enumerate(self.system)]

@@ -1,249 +1,191 @@
-"""A layout: what the texts of one family have in common, where they differ, and where each such part goes."""
+"""A layout: which text of an application is fixed, which parts change, and where each part goes."""
 
-import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
 from enum import StrEnum, auto
-from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.model.prompt import SEAM
-from proxy.rewrite.form import Span
-from proxy.rewrite.policy import Place
-from proxy.rewrite.text.segments import Break, break_of, skip_space, tidy
-from proxy.rewrite.text.stamps import BARE_IDENTIFIER, IDENTIFIER, READING
+from proxy.config.rewrite import MoveName
+from proxy.model.lazy import lazy
+from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, ListOrder, Move, TextOrder, ToolOrder
+from proxy.rewrite.policy import OUTSIDE_SYSTEM, PER_TURN, Name, Permissions, Place
+from proxy.rewrite.text.lists import sorting_orders
+from proxy.rewrite.text.outline import SMALL_REST, Outline, Span, label_of
 
-PROBE = 48  # characters of a literal that are searched for; the rest is compared
-MAX_PROBES = 64
-_LINE_END = re.compile(rf"[\r\n{SEAM}]")
-_BLANK_LINE = re.compile(rf"\n[ \t\r]*\n|\r\r|{SEAM}")
+MAX_MOVES = 256
+MAX_PINNED = 16  # places of one phrase
+NAME_LENGTH = 80
+
+Marks = dict[str, list[Span]]
+"""For the key of each part, the spans of its changing sentences in one text."""
 
 
-class Change(StrEnum):
-    """How the text of a slot changes."""
+class Rate(StrEnum):
+    """How often a part changes."""
 
-    UNKNOWN = auto()
-    """It has shown too few values."""
     RARE = auto()
+    """Once, as with a new date or a redeploy, or too seldom to tell yet."""
     PER_CONVERSATION = auto()
-    PER_TURN = auto()
-    DATA = auto()
-    """It changes from turn to turn, and looks like data and not like rules."""
+    SOME_TURNS = auto()
+    MOST_TURNS = auto()
 
 
-SETTLED = (Change.UNKNOWN, Change.RARE)
+class Part(Struct, frozen=True, omit_defaults=True):
+    """Changing text: a sentence with a label, or whatever else stands between two fixed sentences."""
 
-
-class Slot(Struct, frozen=True, omit_defaults=True):
-    """A block whose text changes. Its text never includes the whitespace around it."""
-
-    opening: str = ""
-    closing: str = ""
-    closings: int = 0
-    """How often `closing` occurs in a value, if that is always the same: a fence has it twice."""
-    widest: Break = Break.PIECE
-    """The widest break that its text may hold. With `opening` and `closing`, this keeps new text from slipping in."""
-    optional: bool = False
-    joint: str = ""
-    """The whitespace that is left where it was."""
-    framed: bool = False
-    """True if `opening` is a heading, a lead-in, a tag or a fence, and not only a label."""
-    bare: bool = False
-    """True if it is prose with nothing to mark one of its edges."""
-    nested: bool = False
-    """True if it stands inside a tag that it does not fill."""
-    inset: int = 0
-    """If it is nested, the length of the text before it from the start of the outermost tag."""
-    pointed_at: int = 0
-    """How much of the text's end must stay below it, since one of the two says "above" or "below" of the other."""
-    unordered: bool = False
-    """True if it holds a list whose items were seen in several orders."""
-    change: Change = Change.UNKNOWN
+    name: Name
+    rate: Rate
+    is_shuffled: bool = False
+    goes_on: bool = False
+    """True if it goes on the paragraph of the fixed sentence before it, as a new item of a list does."""
     place: Place = Place.STAY
-
-    def body(self, value: str) -> str:
-        """The value without its frame. A tag that may be the first of a run stays, so that it looks like the others."""
-        is_half_a_tag = self.opening.startswith("<") and ">" not in self.opening
-        return value[len(self.opening) if self.framed and not is_half_a_tag else 0 : len(value) - len(self.closing)]
+    """By default, with the whole unit that holds it."""
+    suggested: Place | None = None
+    """Once it is approved, with as little other text as makes sense."""
 
 
-class Stamp(Struct, frozen=True, omit_defaults=True, dict=True):
-    """A clock or a request id. It is found by its wording, so it can be taken out of a slot too."""
-
-    wording: tuple[str, ...]
-    """The text before, between and after its readings."""
-    is_id: bool = False
-    place: Place = Place.STAY
-
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        reading = READING if not self.is_id else IDENTIFIER if self.wording[0] else BARE_IDENTIFIER
-        return re.compile(reading.join(map(re.escape, self.wording)) + ("" if self.wording[-1] else r"(?![\w-])"))
-
-    def find(self, text: str) -> Span | None:
-        """None unless the text has it exactly once."""
-        found = self._pattern.search(text)
-        return found.span() if found and not self._pattern.search(text, found.end()) else None
-
-
-class Match(Struct, frozen=True):
-    text: str
-    """The text that matched, tidied if the layout says so."""
-    spans: list[Span]
-    """One for each slot."""
-    stamps: list[Span | None]
-    values: list[str]
-    """The text of each slot, without stamps."""
+class Placement(NamedTuple):
+    place: Place
+    approval: str = ""
 
 
 class Layout(Struct, frozen=True, omit_defaults=True, dict=True):
-    literals: tuple[str, ...]
-    """One more than there are slots. Empty between two slots that touch, or beside a slot at either end."""
-    slots: tuple[Slot, ...] = ()
-    stamps: tuple[Stamp, ...] = ()
-    """Literals and slots describe the text that is left without these."""
-    tidy: bool = False
-    """Whether the text varies in trailing whitespace or line ends, and is put into one spelling first."""
-    cue: int = 0
-    """The length of a last line such as `Answer:`, which must stay last."""
-    cut: int | None = None
-    """A slot from which on all the text goes behind the tools, in its own order."""
-    inherited: bool = False
-    """True if it was stored in format 1, whose slots may tear a block."""
-    members: bool = False
-    """True if the text is one JSON object. A slot is then some of its members, and its end is that of the object."""
+    fixed: frozenset[str] = frozenset()
+    """The sentences that every text had."""
+    parts: dict[str, Part] = {}
+    """By their keys: a label, or a line break and the fixed sentence before the part."""
+    in_message: bool = False
+    """True for a template in user messages, and false for system text."""
+    tools: ToolOrder = TOOLS_AS_SENT
+    suggested_tools: ToolOrder | None = None
 
-    @cached_property
-    def static_size(self) -> int:
-        return sum(map(len, self.literals))
+    @lazy
+    def size(self) -> int:
+        return sum(map(len, self.fixed))
 
-    @cached_property
-    def _probes(self) -> list[str]:
-        """Bits of the static text. A stamp may stand in the middle of one, and hardly of all."""
-        literal = max(self.literals, key=len)
-        return [literal[start : start + PROBE // 4] for start in range(0, len(literal) + 1, len(literal) // 3 + 1)]
-
-    @property
-    def is_static(self) -> bool:
-        return not (self.slots or self.stamps or self.tidy)
-
-    @cached_property
-    def places(self) -> frozenset[Place]:
-        """Those that it moves text to."""
-        places = {part.place for parts in (self.slots, self.stamps) for part in parts} - {Place.STAY}
-        return frozenset(places if self.cut is None else places | {Place.AFTER_TOOLS})
-
-    @property
+    @lazy
     def acts(self) -> bool:
-        return bool(self.places) or self.tidy or any(slot.unordered for slot in self.slots)
+        """True if anything moves, or would if it were approved."""
+        moves_text = any(part.place is not Place.STAY or part.suggested for part in self.parts.values())
+        return moves_text or self.tools != TOOLS_AS_SENT or self.suggested_tools is not None
 
-    def match(self, text: str) -> Match | None:
-        if self.tidy:
-            text = tidy(text)
-        if self.stamps and not any(probe in text for probe in self._probes):
-            return None  # this is quicker than the search for stamps
-        stamps = [stamp.find(text) for stamp in self.stamps]
-        rest, removed = without_stamps(text, stamps)
-        spans = self._spans(rest)
-        if len(spans) < len(self.slots) or (not self.slots and rest != self.literals[0]):
-            return None
-        return Match(text, [_restored(span, removed) for span in spans], stamps, [rest[a:b] for a, b in spans])
+    def marks(self, outline: Outline) -> Marks:
+        """A part that the text lacks gets an empty span in its paragraph, which then moves as it does with the part."""
+        marks = marks_in(outline, self.fixed, self.parts.keys())
+        lacking = {part.name.after: key for key, part in self.parts.items() if part.goes_on and key not in marks}
+        for start, sentence in outline.sentences if lacking else ():
+            if key := lacking.pop(sentence[:NAME_LENGTH], None):
+                marks[key] = [(start, start)]
+        return marks
 
-    def _spans(self, text: str) -> list[Span]:
-        """Where the slots are, up to the first that does not fit."""
-        first, last = self.literals[0], self.literals[-1]
-        position, limit = len(first), len(text) - len(last)
-        spans: list[Span] = []
-        if position > limit or not text.startswith(first) or not text.endswith(last):
-            return spans
-        for index, slot in enumerate(self.slots):
-            start = min(skip_space(text, position), limit)
-            position = self._end_of(index, text, start, limit)
-            if position < 0 or not _fits(slot, value := text[start:position].rstrip()):
-                break
-            spans.append((start, start + len(value)))
-            position += len(self.literals[index + 1])
-        return spans
+    def move_name(self, place: Place) -> MoveName:
+        """What must be approved for a part to go there."""
+        if place is Place.SORTED:
+            return "list-order"
+        if place in OUTSIDE_SYSTEM:
+            return "last-message" if place is Place.LAST_MESSAGE else "first-message"
+        return "user-template" if self.in_message else "within-system"
 
-    def _end_of(self, index: int, text: str, start: int, limit: int) -> int:
-        """Where what follows a slot begins, or -1."""
-        if index == len(self.slots) - 1:
-            return limit
-        slot, literal, following = self.slots[index], self.literals[index + 1], self.slots[index + 1]
-        if slot.optional and not literal and not text.startswith(slot.opening, start):
-            return start
-        if literal or (following.opening and not following.optional):
-            return _find_after(slot, literal or following.opening, text, start, limit)
-        if slot.closings:
-            return _after_nth(text, slot.closing, slot.closings, start, limit)
-        if slot.widest <= Break.LINE:
-            end = (_LINE_END if slot.widest is Break.NONE else _BLANK_LINE).search(text, start, limit)
-            return end.start() if end else limit
-        if following.widest is Break.NONE and not following.optional:  # the next slot is the last line of both
-            is_bounded = self.literals[index + 2] or index + 2 == len(self.slots)
-            end_of_both = self._end_of(index + 1, text, start, limit) if is_bounded else -1
-            return text.rfind("\n", start, start + len(text[start : max(end_of_both, 0)].rstrip()))
-        return -1
+    def placements(self, permissions: Permissions) -> dict[str, Placement]:
+        """Where each part that moves goes, with these approvals."""
+        found = {}
+        for key, part in self.parts.items():
+            if part.suggested and (approval := permissions.approval_of(self.move_name(part.suggested), part.name)):
+                found[key] = Placement(part.suggested, approval)
+            elif part.place is not Place.STAY:
+                found[key] = Placement(part.place)
+        return found
+
+    def tool_order(self, permissions: Permissions) -> ToolOrder:
+        if self.suggested_tools and (approval := permissions.approval_of("tool-order")):
+            own = self.suggested_tools
+            return ToolOrder(own.by_name, own.first, own.sorted_keys, own.sorted_lists, approval)
+        return self.tools
 
 
-def without_stamps(text: str, stamps: list[Span | None]) -> tuple[str, list[Span]]:
-    """The text less these spans and the narrower whitespace beside each, and the spans that were removed."""
-    kept, removed, position = [], [], 0
-    for start, end in sorted(filter(None, stamps)):
-        if start < position:
-            continue
-        left, right = position + len(text[position:start].rstrip()), skip_space(text, end)
-        before, after = break_of(text[left:start]), break_of(text[end:right])
-        takes_before = left > position and (right == len(text) or before <= after)
-        start, end = (left, end) if takes_before else (start, right)
-        kept.append(text[position:start])
-        removed.append((start, end))
-        position = end
-    return "".join([*kept, text[position:]]), removed
+def marks_in(outline: Outline, fixed: Set[str], labels: Set[str]) -> Marks:
+    marks: Marks = defaultdict(list)
+    after = ""
+    for start, sentence in outline.sentences:
+        if sentence in fixed:
+            after = sentence
+        else:
+            label = label_of(sentence)
+            marks[label if label in labels else f"\n{after[:NAME_LENGTH]}"].append((start, start + len(sentence)))
+    return dict(marks)
 
 
-def _restored(span: Span, removed: list[Span]) -> Span:
-    """Where a span of the text without stamps stands in the text with them."""
-    start, end = span
-    for first, last in removed:
-        is_before = first <= start
-        end += (last - first) * (is_before or first < end)
-        start += (last - first) * is_before
-    return start, end
+def order_of(
+    outline: Outline, marks: Marks, placements: Mapping[str, Placement], tools_size: int, pinned: Sequence[Move] = ()
+) -> TextOrder:
+    """The moves that take each part to its place. The guard has the last word on them."""
+    groups: defaultdict[Placement, list[Span]] = defaultdict(list)
+    for key in marks.keys() & placements.keys():
+        groups[placements[key]] += marks[key]
+    moves, lists = list(pinned), []
+    for (place, approval), spans in sorted(groups.items(), key=lambda group: _nearest_to_the_end(group[0])):
+        spans = sorted(span for span in spans if not any(move.start <= span[0] < move.end for move in moves))
+        if place is Place.SORTED:
+            found = (items for items in sorting_orders(outline.text) if _overlap(min(items), max(items), spans))
+            lists += [ListOrder(items, approval) for items in found]
+        elif spans:
+            others = sorted({span for own in marks.values() for span in own}.difference(spans))
+            moves += _moves(outline, spans, others if place in PER_TURN else [], place, approval, tools_size)
+    if not (moves or lists) or len(moves) > MAX_MOVES:
+        return AS_SENT
+    # A last paragraph is a cue only if it is fixed.
+    is_fixed = all(own[-1][0] < outline.cue for own in marks.values()) and all(m.end <= outline.cue for m in moves)
+    cue = max(len(outline.text.rstrip()) - outline.cue, 0) if is_fixed else 0
+    return TextOrder(tuple(sorted(moves)), tuple(lists), cue)
 
 
-def _find_after(slot: Slot, literal: str, text: str, start: int, limit: int) -> int:
-    """The first place where the literal follows a whole value of the slot. The value may quote the literal."""
-    probe, position = literal[:PROBE], start if slot.optional else start + len(slot.opening)
-    for _ in range(MAX_PROBES):
-        position = text.find(probe, position, limit)
-        if position < 0:
-            break
-        if text.startswith(literal, position, limit):
-            value = text[start:position].rstrip()
-            if value.endswith(slot.closing) if value else slot.optional:
-                return position
-        position += 1
-    return -1
+def pinned_moves(outline: Outline, text: str, permissions: Permissions) -> list[Move]:
+    """The text that is pinned as volatile goes to the last message. This needs no layout."""
+    moves: list[Move] = []
+    for id, phrase in permissions.pins("volatile"):
+        found = list(_places_of(phrase, text))
+        spans = [(at, at + len(own)) for at, own in outline.sentences if _overlap((at, 0), (0, at + len(own)), found)]
+        # Treated as mixed with other text, a small paragraph is divided too.
+        everything = [(at, at + len(own)) for at, own in outline.sentences] if spans else []
+        for start, end in outline.smallest_parts(spans, everything):
+            if not any(move.start < end and start < move.end for move in moves):
+                moves.append(Move(start, end, Place.LAST_MESSAGE, id))
+    return moves
 
 
-def _after_nth(text: str, mark: str, count: int, position: int, limit: int) -> int:
-    for _ in range(count):
-        position = text.find(mark, position, limit)
-        if position < 0:
-            return -1
-        position += len(mark)
-    return position
+def _moves(
+    outline: Outline, spans: list[Span], others: list[Span], place: Place, approval: str, tools_size: int
+) -> list[Move]:
+    if approval:
+        parts = outline.smallest_parts([(start, end) for start, end in spans if start < end], others)
+        parts = [part for part in parts if place not in OUTSIDE_SYSTEM or _is_mostly(part, spans)]
+        return [Move(start, end, place, approval) for start, end in parts]
+    units = outline.whole_units(spans, len(outline.text) + tools_size, sections_only=place is Place.CUT)
+    if place is Place.CUT:
+        return [Move(units[0][0], len(outline.text), Place.AFTER_TOOLS)]
+    return [Move(start, end, place) for start, end in units]
 
 
-def _fits(slot: Slot, value: str) -> bool:
-    if not value:
-        return slot.optional or not (slot.opening or slot.closing)
-    if not value.startswith(slot.opening) or not value.endswith(slot.closing):
-        return False
-    return slot.widest > Break.LINE or widest_break(value) <= slot.widest
+def _is_mostly(part: Span, spans: Sequence[Span]) -> bool:
+    """An approval is for the changing text. Little other text may leave the system role with it."""
+    size = sum(end - start for start, end in spans if part[0] <= start < part[1])
+    return part[1] - part[0] - size <= max(2 * SMALL_REST, size)
 
 
-def widest_break(value: str) -> Break:
-    if "\n" not in value and "\r" not in value:
-        return Break.PIECE if SEAM in value else Break.NONE
-    return Break.PIECE if _BLANK_LINE.search(value) else Break.LINE
+def _nearest_to_the_end(placement: Placement) -> tuple[int, str]:
+    """Text that goes furthest is taken first, since what goes along with it needs no other move."""
+    return -list(Place).index(placement.place), placement.approval
+
+
+def _overlap(first: Span, last: Span, spans: Sequence[Span]) -> bool:
+    return any(start < last[1] and first[0] < end for start, end in spans)
+
+
+def _places_of(phrase: str, text: str) -> Iterator[Span]:
+    end = 0
+    for _ in range(MAX_PINNED):
+        if (start := text.find(phrase, end)) < 0:
+            return
+        yield start, (end := start + len(phrase))

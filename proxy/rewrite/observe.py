@@ -1,46 +1,42 @@
-"""The first step for a request: file its texts under their families, and see which reviews that makes due."""
+"""The first step for a request: find the applications of its texts, and give them samples."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from proxy.model.prompt import SEAM, Address, Prompt, Scope, digest_of
-from proxy.rewrite import thresholds
-from proxy.rewrite.knowledge import Knowledge
-from proxy.rewrite.layout import Layout, Match
-from proxy.rewrite.learn.conversations import Link, opening_digest, opening_length, request_ends
-from proxy.rewrite.learn.families import Families, Family
-from proxy.rewrite.learn.review import Review
-from proxy.rewrite.learn.samples import Sample
-from proxy.rewrite.learn.tools import Spelling
-from proxy.rewrite.policy import Policy
+from proxy.config.rewrite import Approval
+from proxy.model.prompt import PIECE_BREAK, Address, Prompt, Scope, digest_of, last_said
+from proxy.rewrite.conversations import Link
+from proxy.rewrite.knowledge import Knowledge, ParseCache, Parsed
+from proxy.rewrite.layout import Marks
+from proxy.rewrite.learn.applications import Application, Applications
+from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.policy import Permissions, Place, Policy, closed_places
 
 MAX_TEXT = 2_000_000  # characters
-MAX_NEW_MESSAGES = 4
+MIN_TEMPLATE, MAX_TEMPLATE = 400, 64_000  # in a longer message, a template is too small a share to be worth the work
 
 
-@dataclass
-class Filed:
-    """A text of the request, under its family."""
+@dataclass(slots=True)
+class Text:
+    """The system text of a request, or its long user message."""
 
-    families: Families
-    family: Family
-    layout: Layout
-    match: Match
-    sample: Sample
+    head: Head
     digest: int
-    earlier: str
-    """The family's text before this one."""
-    review: Review | None
-    is_new: bool
-    """False if the family's last text was the same."""
+    """Of the text and the tools."""
+    parsed: Parsed
+    permissions: Permissions
+    applications: Applications
+    application: Application | None
+    sample: Sample | None = None
+    nearest: Head | None = None
+    """The head that its conversation had, or else its application."""
 
-    def current(self) -> tuple[Family, Match] | None:
-        """A review may since have merged the family into another, or changed its layout."""
-        if self.families.get(self.family.name) is self.family and self.family.layout is self.layout:
-            return self.family, self.match
-        return self.families.find(self.sample.text, family_name(self.digest))
+    @property
+    def marks(self) -> Marks:
+        return self.parsed.marks(self.application.layout) if self.application else {}
 
 
-@dataclass
+@dataclass(slots=True)
 class Observation:
     scope: Scope
     prompt: Prompt
@@ -48,105 +44,127 @@ class Observation:
     known: Knowledge
     link: Link
     conversation: int
-    spelling: Spelling
-    earlier_texts: list[str]
-    """The conversation's system texts before this request."""
-    system: Filed | None = None
-    messages: dict[Address, Filed] = field(default_factory=dict)
-    """The long user messages that no answer follows yet, and a first one that has changed."""
+    closed: frozenset[Place]
+    system: Text
+    template_at: Address | None
+    template: Text | None
 
     @property
-    def filed(self) -> list[Filed]:
-        return [*filter(None, [self.system]), *self.messages.values()]
+    def texts(self) -> Iterator[Text]:
+        yield self.system
+        if self.template:
+            yield self.template
+
+    @property
+    def is_unchanged(self) -> bool:
+        """True if its conversation had the same system text and tools."""
+        previous, prompt = self.link.previous, self.prompt
+        return previous is not None and (previous.systems[-1], previous.tools) == (
+            prompt.system_digest,
+            prompt.tools_digest,
+        )
+
+
+def system_text_of(prompt: Prompt) -> str:
+    """Empty if it is too long to be rewritten."""
+    return prompt.system_text if len(prompt.system_text) <= MAX_TEXT else ""
 
 
 def observe(
-    scope: Scope, prompt: Prompt, policy: Policy, known: Knowledge, link: Link, earlier_texts: list[str], now: float
+    scope: Scope,
+    prompt: Prompt,
+    policy: Policy,
+    approvals: dict[str, Approval],
+    known: Knowledge,
+    link: Link,
+    cache: ParseCache,
 ) -> Observation:
-    opening = digest_of(str(prompt.chain[-1:]), prompt.system_digest)
+    """This changes nothing that is known."""
+
+    def text_of(head: Head, digest: int, applications: Applications) -> Text:
+        parsed = cache.text(scope, head.text)
+        application = _application_of(head, parsed, applications, known.revision)
+        permissions = Permissions.for_text(head.text, approvals, policy)
+        return Text(head, digest, parsed, permissions, applications, application)
+
     # Conversations that open with the same words must not become one, whose text would seem to change.
+    opening = digest_of(str(prompt.chain[-1:]), prompt.system_digest)
     conversation = link.previous.conversation if link.previous and link.certain else opening
-    spelling = known.tools.spelling(prompt)
-    seen = Observation(scope, prompt, policy, known, link, conversation, spelling, earlier_texts)
-    known.last_used = now
-    known.uses_stored_turns |= prompt.stored is True
-    if 0 < len(prompt.system_text) <= MAX_TEXT:
-        seen.system = _file(known.systems, _system_sample(seen, now), prompt.system_digest, policy)
-    first_new = next(request_ends(prompt), -1) + 1
-    for at in (_edited_opening(seen, first_new) + long_user_pieces(prompt, first_new))[-MAX_NEW_MESSAGES:]:
-        assert at.turn is not None
-        text = prompt.text_at(at)
-        before = digest_of("".join(prompt.pieces_of(at.turn)[: at.piece]), prompt.chain[at.turn - 1] if at.turn else 0)
-        seen.messages[at] = _file(
-            known.templates, Sample(text, conversation, now, before=before), digest_of(text), policy
-        )
-    return seen
+    closed = closed_places(prompt, continues=bool(link.previous) and not known.uses_stored_turns)
+    head = Head(system_text_of(prompt), cache.tools(scope, prompt), prompt.first_message)
+    system, template = text_of(head, prompt.system_digest ^ prompt.tools_digest, known.systems), None
+    if (at := _template_at(prompt, link)) and at.turn is not None:
+        pieces, before = prompt.pieces_of(at.turn), prompt.chain[at.turn - 1] if at.turn else 0
+        head = Head(pieces[at.piece], before=digest_of("".join(pieces[: at.piece]), before ^ system.digest))
+        template = text_of(head, digest_of(head.text, 1), known.templates)
+    return Observation(scope, prompt, policy, known, link, conversation, closed, system, at, template)
 
 
-def long_user_pieces(prompt: Prompt, first_turn: int = 0) -> list[Address]:
-    """Those that are long enough to hold a template."""
-    turns = prompt.turns
-    said = [at for at in range(first_turn, len(turns)) if turns[at].role == "user"]
-    return [
-        Address(turn, index)
-        for turn in said
-        if len(turns[turn].text) >= thresholds.TEMPLATE_LENGTH
-        for index, piece in enumerate(prompt.pieces_of(turn))
-        if thresholds.TEMPLATE_LENGTH <= len(piece) <= MAX_TEXT and SEAM not in piece
-    ]
+def take_samples(seen: Observation, earlier: Head | None) -> None:
+    """`earlier` is the head that the conversation had."""
+    system, prompt = seen.system, seen.prompt
+    if system.head.text or prompt.tools:
+        is_steady = seen.is_unchanged and system.application is not None and bool(system.application.samples)
+        _add(system, None if is_steady else _system_sample(seen, earlier if seen.link.certain else None))
+        if is_steady and system.application and prompt.turns[last_said(prompt.turns)].role == "user":
+            system.application.samples[-1].steady_turns += 1
+    system.nearest = earlier or system.nearest
+    if seen.template and seen.link.previous is None:
+        _add(seen.template, Sample(seen.template.head, seen.conversation))
 
 
-def _edited_opening(seen: Observation, first_new: int) -> list[Address]:
-    """A first message that comes back changed needs its template again, or it loses the prefix that it was given."""
-    if not first_new or seen.link.exact:
-        return []
-    prompt, previous = seen.prompt, seen.link.previous
-    # A second request has no link if its only earlier turn has changed. With more turns and no link, they are examples.
-    has_changed = previous.opening != opening_digest(prompt) if previous else first_new == opening_length(prompt)
-    opening = [at for at in long_user_pieces(prompt) if has_changed and (at.turn or 0) < opening_length(prompt)]
-    return [at for at in opening[-MAX_NEW_MESSAGES:] if digest_of(prompt.text_at(at)) not in seen.known.forms]
+def _add(text: Text, sample: Sample | None) -> None:
+    application = text.application = text.application or text.applications.start(text.head, text.parsed.outline)
+    application.requests += 1
+    text.nearest = application.samples[-1].head if application.samples else None
+    if sample:
+        text.sample = sample
+        application.add(sample, text.parsed.outline)
 
 
-def family_name(digest: int) -> str:
-    return f"{digest:016x}"
+def _application_of(head: Head, parsed: Parsed, applications: Applications, revision: int) -> Application | None:
+    key = id(applications), head.tools.names
+    name, found_at = parsed.applications.get(key, ("", -1))
+    application = (applications.get(name) if found_at == revision else None) or applications.find(head, parsed.outline)
+    if application:
+        parsed.applications = {key: (application.name, revision)}
+    return application
 
 
-def _system_sample(seen: Observation, now: float) -> Sample:
-    prompt, link = seen.prompt, seen.link
+def _template_at(prompt: Prompt, link: Link) -> Address | None:
+    """The longest text of the message that opens a conversation. Later ones come after a prefix of their own."""
+    if link.previous:
+        at = link.previous.ordering.template_at
+        turn, pieces = (at[0], [at[1]]) if at else (-1, [])
+    else:
+        turn = len(prompt.turns) + last_said(prompt.turns)
+        pieces = list(range(len(prompt.pieces_of(turn)))) if prompt.turns else []
+    texts = prompt.pieces_of(turn) if 0 <= turn < len(prompt.turns) else ()
+    fitting = [at for at in pieces if at < len(texts) and MIN_TEMPLATE <= len(texts[at]) <= MAX_TEMPLATE]
+    piece = max(fitting, key=lambda at: len(texts[at]), default=None)
+    return None if piece is None or PIECE_BREAK in texts[piece] else Address(turn, piece)
+
+
+def _system_sample(seen: Observation, earlier: Head | None) -> Sample:
+    prompt, link, turns = seen.prompt, seen.link, seen.prompt.turns
     sizes = prompt.turn_sizes()
-    read = exchange = 0
+    read = changed_at = user_at = 0
     if link.previous and link.exact:
         # The engine also holds the answer to the earlier request, which comes back as the first of the new turns.
-        read = next((at for at in range(link.new_from, len(sizes)) if prompt.turns[at].role != "assistant"), 0)
-        exchange = sum(sizes[link.new_from - (prompt.turns[link.new_from - 1].role == "user") : read])
+        read = next((at for at in range(link.new_from, len(sizes)) if turns[at].role != "assistant"), 0)
+        anchor = min(link.previous.changed_at, link.new_from - 1)
+        changed_at = anchor + (turns[anchor].role != "user")
+        user_at = next((at for at in range(anchor, -1, -1) if turns[at].role == "user"), 0)
     elif len(sizes) > 1:  # examples that many conversations open with
-        read = min(seen.known.turns.first_new(prompt), len(sizes) - 1)
+        read = changed_at = user_at = min(seen.known.turns.first_new(prompt), len(sizes) - 1)
     return Sample(
-        prompt.system_text,
+        seen.system.head,
         seen.conversation,
-        now,
-        certain=link.certain,
-        first_message=prompt.first_message,
-        tools=seen.spelling,
+        earlier,
+        seen.closed,
+        ends_with_result=bool(turns) and turns[last_said(turns)].role == "tool",
         history=sum(sizes[:read]),
+        since_change=sum(sizes[changed_at:read]),
+        since_user=sum(sizes[user_at:read]),
         new=sum(sizes[read:]),
-        last_exchanges=exchange,
-        takes_system_messages=prompt.takes_system_messages,
     )
-
-
-def _file(families: Families, sample: Sample, digest: int, policy: Policy) -> Filed:
-    found = families.find(sample.text, family_name(digest))
-    if found and not families.is_own_application(found[0], sample):
-        family, match = found
-        earlier = family.samples[-1].text if family.samples else ""
-        sample = family.add(sample)
-    else:
-        family = families.found(family_name(digest), sample)
-        match, earlier = Match(sample.text, [], [], []), ""
-        family.policy = policy if found else None  # one that was split off must not be merged back
-    if sample.requests == 1:
-        families.note_shared_prefix(family, sample)
-    review = families.review_of(family, policy)
-    earlier = review.relatives[0].samples[-1].text if review and review.relatives else earlier
-    return Filed(families, family, family.layout, match, sample, digest, earlier, review, earlier != sample.text)

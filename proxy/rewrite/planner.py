@@ -1,33 +1,39 @@
 """The rewriter without its waits: observe a request, take the verdicts of reviews, plan, and remember."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.model.prompt import Prompt, Rewrite, Scope, digest_of, last_said
-from proxy.rewrite import passes, thresholds
-from proxy.rewrite.apply.arrange import Arrangement, arrange
-from proxy.rewrite.apply.edits import rewrite_of
-from proxy.rewrite.apply.guard import guarded, open_places
-from proxy.rewrite.apply.tools import arranged_tools
-from proxy.rewrite.form import AS_SENT, TOOLS_AS_SENT, Form, TextForm
-from proxy.rewrite.knowledge import Knowledge, Scopes
-from proxy.rewrite.learn.conversations import Conversations, Link, Visit, opening_digest
-from proxy.rewrite.learn.costs import around_tools
-from proxy.rewrite.learn.review import Verdict, conduct
-from proxy.rewrite.losses import first_loss
-from proxy.rewrite.observe import Filed, Observation, observe
-from proxy.rewrite.policy import Place, Policy
+from proxy.config.rewrite import Approval
+from proxy.model.prompt import Prompt, Rewrite, Scope, last_said
+from proxy.model.template import ToolsAt
+from proxy.rewrite.causes import Loss, system_loss, tools_loss
+from proxy.rewrite.choose import MAX_NOTES, choose, head_digest
+from proxy.rewrite.conversations import Conversations, LastRequest, Link
+from proxy.rewrite.edits import rewrite_of
+from proxy.rewrite.knowledge import Knowledge, ParseCache, Scopes
+from proxy.rewrite.layout import Rate
+from proxy.rewrite.learn.applications import Application
+from proxy.rewrite.learn.review import Review, Verdict, conduct
+from proxy.rewrite.learn.samples import Head
+from proxy.rewrite.observe import Observation, Text, observe, take_samples
+from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, Ordering
+from proxy.rewrite.policy import Permissions, Policy
+from proxy.rewrite.prefill import BLOCK
+from proxy.rewrite.results import letters_of
+from proxy.rewrite.suggestions import Suggestion, open_suggestions, results_proposal
+
+Approvals = dict[str, Approval]
+KEPT_SYSTEMS = 4  # a replica may have seen only some requests of a conversation
+WEIGH_EVERY = 16  # requests
 
 
 class Plan(Struct, frozen=True):
     rewrite: Rewrite
     seen: Observation | None = None
     """None if the rewriter failed, and the request goes on as it came."""
-    visit: Visit | None = None
-    forms: dict[int, TextForm] = {}
-    """The forms of its texts that are new, by their digests."""
+    request: LastRequest | None = None
     applied: bool = True
     """False in observe mode."""
 
@@ -37,143 +43,178 @@ class Planner:
         """`sees_all` is false for one of several replicas."""
         self.scopes = Scopes()
         self.conversations = Conversations(sees_all=sees_all)
+        self.parsed = ParseCache()
 
-    def step(self, scope: Scope, prompt: Prompt, policy: Policy, now: float) -> Plan:
+    def step(self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals, now: float) -> Plan:
         """All steps in a row, for a request that an engine accepts. It blocks while it reviews."""
-        seen = self.observe(scope, prompt, policy, self.conversations.link(scope, prompt), now)
-        for filed in seen.filed:
-            if filed.review:
-                self.conclude(seen, filed, conduct(filed.review))
-        plan = self.plan(seen)
-        self.accept(plan)
-        return plan
+        seen = self.observe(scope, prompt, policy, approvals, self.conversations.link(scope, prompt), now)
+        for text, review in self.due_reviews(seen):
+            self.conclude(seen, text, review, conduct(review))
+        return self.accept(self.plan(seen))
 
-    def observe(self, scope: Scope, prompt: Prompt, policy: Policy, link: Link, now: float) -> Observation:
+    def observe(
+        self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals, link: Link, now: float
+    ) -> Observation:
         known = self.scopes.enter(scope)
-        return observe(scope, prompt, policy, known, link, self.conversations.texts(scope, link), now)
+        known.last_used, known.policy = now, policy
+        known.uses_stored_turns |= prompt.stored is True
+        seen = observe(scope, prompt, policy, approvals, known, link, self.parsed)
+        take_samples(seen, self._earlier_head(seen))
+        _note_respelled_result(seen)
+        return seen
 
-    def conclude(self, seen: Observation, filed: Filed, verdict: Verdict | None) -> None:
-        if verdict and (family := filed.families.conclude(verdict)) and (family.layout.acts or family.retired):
-            seen.known.news.add(family.name)
+    def due_reviews(self, seen: Observation) -> list[tuple[Text, Review]]:
+        due = []
+        for text in seen.texts:
+            if (application := text.application) and text.sample:
+                is_surprised = application.is_surprised_by(iter(text.marks))
+                if review := application.due_review(seen.policy, is_surprised=is_surprised):
+                    due.append((text, review))
+        return due
+
+    def conclude(self, seen: Observation, text: Text, review: Review, verdict: Verdict) -> None:
+        if (application := text.application) is None:
+            return
+        if verdict.strangers:
+            text.applications.split(application, verdict.strangers)
+            seen.known.revision += 1
+        elif application.conclude(review, verdict):
+            seen.known.revision += 1
+            if application.layout.acts or application.retired:
+                seen.known.news.add(application.name)
 
     def plan(self, seen: Observation) -> Plan:
-        known = seen.known
-        form, system, before_tools = _arranged_text(seen)
-        loss = first_loss(seen, before_tools)
-        is_head_shared = Place.AFTER_TOOLS in system.moved
-        if seen.spelling.order and known.tools.observe(
-            seen.prompt.tools, seen.spelling, before_tools, seen.conversation, is_head_shared=is_head_shared
-        ):
-            known.news.add(seen.spelling.name)
-        form, rewrite = _with_tools(seen, form, system, before_tools)
-        if loss:
+        ordering, system = choose(seen)
+        rewrite = rewrite_of(seen.prompt, ordering, system, seen.policy)
+        if loss := _first_loss(seen):
             rewrite = replace(rewrite, cause=loss.cause.value, cause_at=loss.at)
-        return Plan(rewrite, seen, _visit(seen, form, passes.head_digest(system)), _new_forms(seen, form))
+        return Plan(rewrite, seen, _last_request(seen, ordering, head_digest(system)))
 
-    def preview(self, scope: Scope, prompt: Prompt, policy: Policy) -> Rewrite:
+    def preview(self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals) -> Rewrite:
         """The rewrite that a conversation's next request will get, given its last texts. Nothing is learned."""
-        known = self.scopes.get(scope) or Knowledge()
-        link = self.conversations.link(scope, prompt)
-        earlier_texts = self.conversations.texts(scope, link)
-        seen = Observation(scope, prompt, policy, known, link, 0, known.tools.spelling(prompt), earlier_texts)
-        form, system, before_tools = _arranged_text(seen, passes.next_system_pass)
-        if link.previous and link.previous.anchor < 0:  # its moved text has not stood still so far
-            form = replace(form, anchor=last_said(prompt.turns))
-        return _with_tools(seen, form, system, before_tools)[1]
+        known, link = self.scopes.get(scope) or Knowledge(), self.conversations.link(scope, prompt)
+        seen = observe(scope, prompt, policy, approvals, known, link, self.parsed)
+        has_just_changed = link.previous is not None and link.previous.changed_at == link.previous.turns - 1
+        return rewrite_of(prompt, *choose(seen, will_change=has_just_changed), policy)
 
     def revision(self, scope: Scope) -> int:
-        """A number that changes when a layout of the scope's system texts does, and so perhaps a preview."""
         known = self.scopes.get(scope)
-        return known.systems.revision if known else 0
+        return known.revision if known else 0
 
     def accept(self, plan: Plan, *, as_sent: bool = False) -> Plan:
         """Remember how the request was forwarded. Returns the plan as it was remembered."""
-        seen, visit = plan.seen, plan.visit
-        if seen is None or visit is None:
+        seen, request = plan.seen, plan.request
+        if seen is None or request is None or self.scopes.get(seen.scope) is not seen.known:  # purged meanwhile
             return plan
-        if as_sent:
-            visit = replace(visit, form=AS_SENT, tool_form=TOOLS_AS_SENT, anchor=-1)
-            plan = replace(plan, visit=visit, forms=dict.fromkeys(plan.forms, AS_SENT))
-        if self.scopes.get(seen.scope) is seen.known:  # or else it was purged in the meantime
-            seen.known.accepted = True
-            seen.known.forms.update(plan.forms)
-            self.conversations.add(seen.scope, seen.prompt, visit)
-            self.scopes.weigh(seen.scope, seen.known)
-        return plan
+        request, known = replace(request, ordering=Ordering()) if as_sent else request, seen.known
+        known.orders[seen.system.digest] = request.ordering.system, request.ordering.tools
+        if seen.template and request.ordering.template != AS_SENT:
+            known.orders[seen.template.digest] = request.ordering.template, TOOLS_AS_SENT
+        self.conversations.add(seen.scope, seen.prompt, request)
+        known.accepted += 1
+        if known.accepted % WEIGH_EVERY == 1 or any(len(text.head.text) > 1 << 16 for text in seen.texts):
+            self.scopes.weigh(seen.scope, known)
+        return replace(plan, request=request)
 
     def refuse(self, plan: Plan) -> None:
         """Take back what a request has taught that no engine accepted."""
         if (seen := plan.seen) is None:
             return
-        for filed in seen.filed:
-            family = found[0] if (found := filed.current()) else filed.family
-            filed.families.withdraw(family, filed.sample)
-        if seen.known.accepted:
-            self.scopes.weigh(seen.scope, seen.known)
-        elif not any(True for _ in seen.known.systems) and self.scopes.get(seen.scope) is seen.known:
-            self.scopes.drop(seen.scope)
+        for text in seen.texts:
+            if text.application and text.sample:
+                text.applications.withdraw(text.application, text.sample)
+        if not seen.known.accepted and not any(True for _ in seen.known):
+            self.scopes.forget(seen.scope.__eq__)
+
+    def suggestions(self, scope: Scope, application: Application, approvals: Approvals) -> Iterator[Suggestion]:
+        """Those that are open. In the mode `full`, none is."""
+        proposals = [*application.proposals, *filter(None, [application.respelled])]
+        known = self.scopes.get(scope)
+        if proposals and application.samples and known:
+            permissions = Permissions.for_text(application.samples[-1].head.text, approvals, known.policy)
+            yield from open_suggestions(scope, proposals, permissions)
 
     def forget(self, covers: Callable[[Scope], bool]) -> None:
-        self.scopes.forget(covers)
-        self.conversations.forget(covers)
+        for holder in (self.scopes, self.conversations, self.parsed):
+            holder.forget(covers)
 
     def expire(self, before: float) -> None:
         """Forget the scopes that have had no request since then."""
         if idle := {scope for scope, known in self.scopes if known.last_used < before}:
             self.forget(idle.__contains__)
 
-
-def _arranged_text(
-    seen: Observation, system_pass: Callable[[Observation, Set[Place]], passes.Proposal] = passes.system_pass
-) -> tuple[Form, Arrangement, int]:
-    """The guarded form of all but the tools, the system text in that form, and a digest of what precedes the tools."""
-    prompt, policy = seen.prompt, seen.policy
-    places = open_places(prompt, policy, continues=bool(seen.link.previous) and not seen.known.uses_stored_turns)
-    proposal = system_pass(seen, places)
-    proposed = Form(
-        system=proposal.form,
-        messages=passes.messages_pass(seen),
-        notes=passes.note_pass(seen),
-        anchor=passes.anchor_pass(seen),
-    )
-    form = guarded(proposed, prompt, policy, places, proposal.proven)
-    system = arrange(prompt.system_text, form.system)
-    return (
-        form,
-        system,
-        digest_of(around_tools(system, prompt.first_message, policy.template)[0]) if prompt.tools else 0,
-    )
+    def _earlier_head(self, seen: Observation) -> Head | None:
+        previous, head = seen.link.previous, seen.system.head
+        if previous is None or seen.is_unchanged:
+            return None
+        text = self.conversations.earlier_text(seen.scope, seen.link) if head.text else ""
+        tools = self.parsed.recall_tools(seen.scope, previous.tools)
+        # An agent that takes over a conversation is another application.
+        earlier = None if text is None or tools is None else Head(text, tools, head.first_message)
+        application = seen.system.application
+        is_own = (
+            earlier
+            and application
+            and application.has_sent(earlier, self.parsed.text(seen.scope, earlier.text).outline)
+        )
+        return earlier if is_own else None
 
 
-def _with_tools(seen: Observation, form: Form, system: Arrangement, before_tools: int) -> tuple[Form, Rewrite]:
-    if seen.spelling.order:
-        form = replace(form, tools=passes.tools_pass(seen, before_tools))
-    tools = arranged_tools(seen.prompt.tools, form.tools, seen.known.tools.first_order(seen.spelling))
-    return form, rewrite_of(seen.prompt, form, system, tools)
+def _first_loss(seen: Observation) -> Loss | None:
+    """The loss that comes first in the prompt as the engine reads it. Call it once for each request."""
+    system, previous = seen.system, seen.link.previous
+    in_turns = seen.known.turns.loss(seen.prompt, seen.link, is_template=_has_fixed_text_last(seen.template))
+    if seen.is_unchanged or (previous is None and system.digest in seen.known.orders):
+        return in_turns
+    in_tools = tools_loss(system.head.tools, system.nearest.tools) if system.nearest else None
+    earlier = system.nearest.text if system.nearest else ""
+    is_known = system.head.text == earlier or (previous and previous.systems[-1] == seen.prompt.system_digest)
+    if is_known or (in_tools and seen.policy.template.tools is ToolsAt.FIRST):
+        return in_tools or in_turns
+    parts = system.application.layout.parts if system.application else {}
+    is_volatile = any(key in parts and parts[key].rate is not Rate.RARE for key in system.marks)
+    return system_loss(system.head.text, earlier, is_volatile=is_volatile)
 
 
-def _visit(seen: Observation, form: Form, head: int) -> Visit:
+def _has_fixed_text_last(template: Text | None) -> bool:
+    if template is None or template.application is None or len(template.application.samples) < 2:
+        return False
+    spans = [span for own in template.marks.values() for span in own]
+    behind = len(template.head.text) - min(spans, default=(len(template.head.text),))[0]
+    return behind - sum(end - start for start, end in spans) >= 2 * BLOCK
+
+
+def _note_respelled_result(seen: Observation) -> None:
+    """Notes it if the result that the earlier request ended with has come back with its keys in another order."""
+    link, application = seen.link, seen.system.application
+    if application is None or link.previous is None or link.exact or not link.previous.result[0]:
+        return
+    turn = seen.prompt.turns[link.new_from - 1]
+    if letters_of(turn) == link.previous.result[0] and turn.digest() != link.previous.result[1]:
+        sizes = seen.prompt.turn_sizes()
+        first = next(at for at, own in enumerate(seen.prompt.turns) if letters_of(own))
+        figures = sum(sizes[first:]), sum(sizes[first : link.new_from])
+        outline = seen.system.parsed.outline
+        application.respelled = results_proposal(application.respelled, outline, application.layout, *figures)
+        application.has_news = True
+
+
+def _last_request(seen: Observation, ordering: Ordering, head: int) -> LastRequest:
     prompt, link = seen.prompt, seen.link
     earlier = link.previous.systems if link.previous and link.certain else ()
     systems = earlier if earlier[-1:] == (prompt.system_digest,) else (*earlier, prompt.system_digest)
     turns = len(prompt.turns) + last_said(prompt.turns) + 1
-    return Visit(
+    last = prompt.turns[turns - 1] if turns else None
+    return LastRequest(
         conversation=seen.conversation,
         history=prompt.chain[turns - 1] if turns else 0,
-        systems=systems[1 - thresholds.EVIDENCE_VALUES :],
+        systems=systems[-KEPT_SYSTEMS:],
         tools=prompt.tools_digest,
         head=head,
-        form=form.system,
-        tool_form=form.tools,
-        notes=prompt.system_turns[: thresholds.NOTES],
+        ordering=ordering,
+        notes=prompt.system_turns[:MAX_NOTES],
         turns=turns,
-        anchor=form.anchor,
-        opening=opening_digest(prompt),
+        changed_at=link.previous.changed_at if link.previous and link.exact and seen.is_unchanged else turns - 1,
+        template=seen.template.digest if seen.template else 0,
+        result=(letters, last.digest()) if last and (letters := letters_of(last)) else (0, 0),
     )
-
-
-def _new_forms(seen: Observation, form: Form) -> dict[int, TextForm]:
-    forms = {filed.digest: form.messages.get(at, AS_SENT) for at, filed in seen.messages.items()}
-    if seen.system:
-        forms[seen.system.digest] = form.system
-    return {digest: own for digest, own in forms.items() if seen.known.forms.get(digest) != own}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from proxy.model.prompt import Prompt
 from proxy.model.template import TemplateShape
 from proxy.rewrite.recent_digests import RecentDigests
-from proxy.rewrite.thresholds import BLOCK
 
+BLOCK = 64  # characters, about the 16 tokens of a block in vLLM's cache
 FINE_LENGTH = 65_536
 COARSE_BLOCK = 1024  # past that length, so that a long prompt takes little time
 

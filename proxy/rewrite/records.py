@@ -1,100 +1,133 @@
-"""The rewriter's records in the store.
-
-A layout in the first format is used until its prompt is learned anew.
-"""
+"""The rewriter's records in the store, and how those of earlier releases are read."""
 
 from typing import Any
 
 from msgspec import Struct
 
-from proxy.rewrite.form import TextForm
-from proxy.rewrite.layout import Change, Layout, Slot
-from proxy.rewrite.learn.conversations import Visit
-from proxy.rewrite.policy import Place
-from proxy.rewrite.text.segments import Break
+from proxy.config.rewrite import Approval
+from proxy.model.prompt import PIECE_BREAK
+from proxy.rewrite.conversations import LastRequest
+from proxy.rewrite.layout import Layout, Part, Rate, marks_in
+from proxy.rewrite.learn.applications import Signature
+from proxy.rewrite.ordering import Move, Ordering, TextOrder
+from proxy.rewrite.policy import Name, Place
+from proxy.rewrite.text.outline import Outline
 from proxy.store.records import Record
+
+CHANGING = "\ufffd"  # stands in an earlier layout's text for what changed
 
 
 class LayoutIndex(Record, tag=1, frozen=True):
     entries: dict[str, str]
-    """For each family and each set of tools, the digest of its entry. The most recently written comes last."""
+    """For each application, the digest of its entry. The most recently written comes last."""
 
 
-class LayoutEntry(Record, tag=2, frozen=True, omit_defaults=True):
-    """A layout or an order of tools. It is stored under its own digest, and so never changes."""
+class LayoutEntry(Record, tag=4, frozen=True):
+    """It is stored under its own digest, and so never changes."""
 
-    layout: Layout | None = None
-    in_message: bool = False
-    """True for the layout of a template in user messages."""
-    tools: list[dict[str, Any]] | None = None
-
-    def __post_init__(self) -> None:
-        if self.layout and len(self.layout.literals) != len(self.layout.slots) + 1:
-            raise ValueError("a layout has one literal more than it has slots")
-        if self.layout and self.layout.cut not in (None, *range(len(self.layout.slots))):
-            raise ValueError("a layout is cut at one of its slots")
+    layout: Layout
+    signature: Signature
 
 
-class ObjectLayoutEntry(LayoutEntry, tag=3, frozen=True):
-    """The layout of a JSON object, which a replica that reads only version 2 would tear."""
-
-
-class VisitRecord(Record, tag=1, frozen=True):
+class ConversationRecord(Record, tag=2, frozen=True):
     """A conversation's latest request, for the replica that gets its next one."""
 
-    visit: Visit
+    request: LastRequest
 
     def __post_init__(self) -> None:
-        if not self.visit.systems:
-            raise ValueError("a visit has the digest of its system text")
+        if not self.request.systems:
+            raise ValueError("a request has the digest of its system text")
 
 
-class FormRecord(Record, tag=1, frozen=True):
-    """The form that a text was sent in. It is stored under the text's digest."""
+class ApprovalsRecord(Record, tag=1, frozen=True):
+    approvals: dict[str, dict[str, Any]]
+    """By their ids, each as it would stand in the settings."""
 
-    form: TextForm
+    def opened(self) -> dict[str, Approval]:
+        return {id: Approval.model_validate(fields) for id, fields in self.approvals.items()}
+
+    def __post_init__(self) -> None:
+        self.opened()
 
 
-class SlotV1(Struct, frozen=True):
-    opening: str = ""
-    closing: str = ""
-    closings: int = 0
-    widest: Break = Break.PIECE
-    optional: bool = False
-    joint: str = ""
+class _Placed(Struct, frozen=True):
     place: Place = Place.STAY
 
-    def upgraded(self) -> Slot:
-        changes = {Place.STAY: Change.UNKNOWN, Place.TEXT_END: Change.PER_CONVERSATION}
-        return Slot(
-            opening=self.opening,
-            closing=self.closing,
-            closings=self.closings,
-            widest=self.widest,
-            optional=self.optional,
-            joint=self.joint,
-            framed=bool(self.opening and self.closing),
-            change=changes.get(self.place, Change.PER_TURN),
-            place=self.place,
-        )
 
-
-class LayoutV1(Struct, frozen=True):
+class _LayoutV1(Struct, frozen=True):
     literals: tuple[str, ...]
-    slots: tuple[SlotV1, ...] = ()
-    tidy: bool = False
-    cue: int = 0
+    """The fixed text between the slots."""
+    slots: tuple[_Placed, ...] = ()
+    cut: int | None = None
 
 
 class LayoutEntryV1(Record, tag=1, frozen=True):
-    layout: LayoutV1 | None = None
-    tools: list[dict[str, Any]] | None = None
+    """Versions 1 to 3 have the fixed text and the places of its gaps, or else the first order of some tools."""
 
-    def __post_init__(self) -> None:
-        self.upgraded()
+    layout: _LayoutV1 | None = None
+    in_message: bool = False
 
-    def upgraded(self) -> LayoutEntry:
-        if (old := self.layout) is None:
-            return LayoutEntry(tools=self.tools)
-        slots = tuple(slot.upgraded() for slot in old.slots)
-        return LayoutEntry(Layout(old.literals, slots, tidy=old.tidy, cue=old.cue, inherited=True))
+    def upgraded(self) -> LayoutEntry | None:
+        """Its moves within the system role, now in whole units. The rest is learned anew."""
+        old = self.layout
+        if old is None or self.in_message or len(old.literals) != len(old.slots) + 1:
+            return None
+        outline = Outline(CHANGING.join(old.literals))
+        fixed = frozenset(sentence for sentence in outline.distinct if CHANGING not in sentence)
+        places = {slot.place for slot in old.slots} - {Place.STAY}
+        place = (
+            Place.CUT if old.cut is not None else Place.AFTER_TOOLS if Place.AFTER_TOOLS in places else Place.TEXT_END
+        )
+        keys = marks_in(outline, fixed, frozenset()) if places or old.cut is not None else {}
+        parts = {key: Part(Name("", key[1:], PIECE_BREAK), Rate.PER_CONVERSATION, place=place) for key in keys}
+        signature = Signature(outline.opening, len(outline.text), None)
+        return LayoutEntry(Layout(fixed, parts), signature) if parts else None
+
+
+class LayoutEntryV2(LayoutEntryV1, tag=2, frozen=True):
+    pass
+
+
+class LayoutEntryV3(LayoutEntryV1, tag=3, frozen=True):
+    """Of a JSON object whose members changed places, which no layout does any more."""
+
+    def upgraded(self) -> None:
+        return None
+
+
+class _MoveV1(Struct, frozen=True, array_like=True):
+    start: int
+    end: int
+    place: Place
+
+
+class _FormV1(Struct, frozen=True):
+    moves: tuple[_MoveV1, ...] = ()
+    tidy: bool = False
+    """If true, the offsets are not those of the text as it was sent."""
+    cue: int = 0
+
+
+class _RequestV1(Struct, frozen=True):
+    conversation: int
+    history: int
+    systems: tuple[int, ...]
+    tools: int
+    head: int
+    form: _FormV1 = _FormV1()
+    notes: tuple[int, ...] = ()
+    turns: int = 0
+    anchor: int = -1
+
+
+class ConversationRecordV1(Record, tag=1, frozen=True):
+    visit: _RequestV1
+
+    def upgraded(self) -> ConversationRecord:
+        """Its moves have no approval, so the guard keeps only those that the default allows."""
+        old = self.visit
+        moves = () if old.form.tidy else tuple(Move(move.start, move.end, move.place) for move in old.form.moves)
+        ordering = Ordering(TextOrder(moves, (), old.form.cue))
+        changed_at = old.anchor if old.anchor >= 0 else old.turns - 1
+        same = old.conversation, old.history, old.systems, old.tools, old.head
+        return ConversationRecord(LastRequest(*same, ordering, old.notes, old.turns, changed_at))

@@ -13,28 +13,30 @@ from proxy.dialects.ollama.fields import options_for
 from proxy.model.dialect import Changes, Dialect
 from proxy.model.mode import Mode
 from proxy.model.prompt import Json, Prompt, Rewrite, Scope
-from proxy.rewrite.apply.normalize import Normalizer, may_need_edits
-from proxy.rewrite.handover import Handover
-from proxy.rewrite.knowledge import Knowledge
-from proxy.rewrite.learn.conversations import Link
-from proxy.rewrite.learn.review import Verdict
-from proxy.rewrite.observe import Filed, Observation, family_name
+from proxy.rewrite.announcing import Announcer
+from proxy.rewrite.approvals import Approvals
+from proxy.rewrite.conversations import Link
+from proxy.rewrite.learn.review import Review, Verdict
+from proxy.rewrite.learn.reviewer import Reviewer
+from proxy.rewrite.normalize import Normalizer, may_need_edits
+from proxy.rewrite.observe import Observation, Text, system_text_of
 from proxy.rewrite.planner import Plan, Planner
 from proxy.rewrite.policy import Policy, policy_for
 from proxy.rewrite.prefill import PrefixCache, rendered
-from proxy.rewrite.reviewer import Reviewer
 from proxy.rewrite.sharing import LIFETIME, Sharing
-from proxy.rewrite.thresholds import LONG_HISTORY
+from proxy.rewrite.suggestions import Suggestion
+from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.traits.service import ModelTraits
-from proxy.rewrite.views import MAX_LISTED, Listing, rank, view
+from proxy.rewrite.views import MAX_LISTED, Listing, view
 from proxy.store.background import BackgroundTasks
 from proxy.store.base import Purge, Store
 from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.workers import Workers
 from proxy.upstream.engine import Engine
 
 OBSERVED_BLOCKS = 200_000
-YOUNG_FAMILY = 8  # samples; until then a request waits for its family's review
-LEAST_WAIT = 0.1  # seconds
+LONG_TEXT = 24_000  # characters; a longer one is parsed in a thread
+LEAST_WAIT = 0.25  # seconds
 WAIT_PER_CHARACTER = 1e-5  # what a fast GPU takes to read it
 MAX_WAIT = 1.0
 EXPIRY_ROUNDS = 24
@@ -42,13 +44,20 @@ EXPIRY_ROUNDS = 24
 
 class Rewriter:
     def __init__(
-        self, settings: Settings, traits: ModelTraits, store: Store, background: BackgroundTasks, metrics: Metrics
+        self,
+        settings: Settings,
+        traits: ModelTraits,
+        store: Store,
+        workers: Workers,
+        background: BackgroundTasks,
+        metrics: Metrics,
     ) -> None:
         self._settings, self._traits, self._background = settings, traits, background
+        self.approvals = Approvals(settings.rewrite, store, workers, metrics)
+        self.announcer = Announcer(store, workers, metrics)
         self._planner = Planner(sees_all=not store.shared)
         self._reviewer = Reviewer(metrics)
         self._sharing = Sharing(store, metrics) if store.shared else None
-        self._handover = Handover(store, metrics) if store.shared else None
         self._policy_for = lru_cache(256)(partial(policy_for, settings.rewrite))
         self._fault = metrics.degradation("rewrite", "prompts go on unchanged")
         self._observed = metrics.counter(
@@ -69,19 +78,21 @@ class Rewriter:
         return {}, ()
 
     async def plan(self, scope: Scope, mode: Mode, prompt: Prompt, engines: Sequence[Engine]) -> Plan:
-        """In observe mode, what full mode would do. Call `accepted` or `refused` with the result."""
+        """In observe mode, what the default would do. Call `accepted` or `refused` with the result."""
         try:
             policy = self._policy(scope, mode, engines)
             link = await self._link(scope, prompt)
-            seen = self._planner.observe(scope, prompt, policy, link, time.time())
+            if len(text := system_text_of(prompt)) > LONG_TEXT:
+                await _parse_aside(self._planner.parsed.text(scope, text).outline)
+            seen = self._planner.observe(scope, prompt, policy, self.approvals.of(scope), link, time.time())
             seen.known.mode = mode
             try:
                 await self._review(seen, may_wait=mode != "observe")
             except asyncio.CancelledError:
                 self.refused(Plan(Rewrite(), seen))
                 raise
-            found = policy.awaits_probe and mode != "observe" and seen.system and seen.system.current()
-            if found and found[0].wants_probe:
+            application = seen.system.application
+            if policy.awaits_probe and mode != "observe" and application and application.wants_probe:
                 self._traits.want_probe(engines, scope.model)
             return replace(self._planner.plan(seen), applied=mode != "observe")
         except Exception as error:
@@ -91,25 +102,26 @@ class Rewriter:
     def preview(self, scope: Scope, mode: Mode, prompt: Prompt, engines: Sequence[Engine]) -> Rewrite:
         """The rewrite that a conversation's next request will get, given its last texts. Nothing is learned."""
         try:
-            return self._planner.preview(scope, prompt, self._policy(scope, mode, engines))
+            return self._planner.preview(scope, prompt, self._policy(scope, mode, engines), self.approvals.of(scope))
         except Exception as error:
             self._fault.report(type(error).__name__)
             return Rewrite()
 
     def revision(self, scope: Scope) -> int:
-        return self._planner.revision(scope)
+        """A number that changes with the scope's layouts and approvals, and so perhaps with a preview."""
+        return self._planner.revision(scope) + self.approvals.revision
 
     def accepted(self, plan: Plan, *, as_sent: bool) -> None:
         """`as_sent` says that the engine refused the rewrite, and took the request as it came."""
         try:
             plan = self._planner.accept(plan, as_sent=as_sent and plan.applied)
-            if (seen := plan.seen) is None:
+            if (seen := plan.seen) is None or plan.request is None:
                 return
             if not plan.applied:
                 self._count_observed(seen, plan.rewrite)
-            elif self._handover:
-                self._handover.store(plan)
-            self._sync_soon(seen.scope, seen.known)
+            elif self._sharing:
+                self._sharing.store_request(seen.scope, seen.prompt, plan.request)
+            self._tell_others(seen)
         except Exception as error:
             self._fault.report(type(error).__name__)
 
@@ -122,21 +134,30 @@ class Rewriter:
     def forget(self, purge: Purge) -> None:
         self._planner.forget(purge.covers)
 
+    def suggestions(self) -> list[Suggestion]:
+        """Those that are open in this process."""
+        return [
+            suggestion
+            for scope, known in self._planner.scopes
+            for application in known
+            for suggestion in self._planner.suggestions(scope, application, self.approvals.of(scope))
+        ]
+
     async def layouts(self) -> Listing:
         """A user message is shown only once it has turned out to be a template."""
-        scopes = list(self._planner.scopes)
-        families = [(scope, known.mode, family, False) for scope, known in scopes for family in known.systems]
-        families += [
-            (scope, known.mode, family, True)
-            for scope, known in scopes
-            for family in known.templates
-            if family.layout.acts
+        shown = [
+            (scope, known, own)
+            for scope, known in self._planner.scopes
+            for own in known
+            if own.samples and (own.layout.acts or not own.layout.in_message)
         ]
-        views = []
-        for scope, mode, family, in_message in heapq.nlargest(MAX_LISTED, families, key=lambda found: rank(found[2])):
-            views.append(view(scope, family, in_message=in_message, mode=mode))
-            await asyncio.sleep(0)
-        return Listing(views, len(families) - len(views))
+        first = heapq.nlargest(MAX_LISTED, shown, key=lambda found: (found[2].layout.acts, found[2].requests))
+        views = [
+            await asyncio.to_thread(view, scope, own, known.policy, self.approvals.of(scope), known.mode)
+            for scope, known, own in first
+            if own.samples
+        ]
+        return Listing(views, len(shown) - len(views))
 
     async def run(self) -> None:
         """Forget idle scopes, until cancelled."""
@@ -157,41 +178,46 @@ class Rewriter:
         """Find the request before this one. Other replicas are asked only for what this one does not know."""
         conversations = self._planner.conversations
         link = conversations.link(scope, prompt)
-        if self._sharing is None or self._handover is None:
+        if self._sharing is None:
             return link
         known = self._planner.scopes.enter(scope)
-        if self._sharing.is_stale(known) and not _has_layout(known, prompt):
+        if self._sharing.is_stale(known) and not any(own.layout.acts for own in known.systems):
             await self._sharing.sync(scope, known)
         if link.direct and link.certain:
             return link
-        elsewhere = await self._handover.fetch(scope, prompt, known)
+        elsewhere = await self._sharing.last_request(scope, prompt)
         return conversations.link(scope, prompt, elsewhere) if elsewhere else link
 
     async def _review(self, seen: Observation, *, may_wait: bool) -> None:
         """Start the reviews that are due. A request whose prefix is lost anyway waits briefly for a new layout."""
-        due = [filed for filed in seen.filed if filed.review]
-        if not due:
+        if not (due := self._planner.due_reviews(seen)):
             return
-        tenant = seen.scope.tenant
-        if not self._reviewer.start(tenant, [f.review for f in due if f.review], partial(self._conclude, seen, due)):
-            for filed in due:
-                filed.family.policy = None  # which makes it due again
-        running = self._reviewer.running(tenant)
-        size = sum(len(filed.sample.text) for filed in due if filed.is_new and _is_learning(filed))
-        if running and size and may_wait:
-            size += len(seen.prompt.encoded_tools)
+        self._reviewer.start(seen.scope.tenant, [review for _, review in due], partial(self._conclude, seen, due))
+        size = sum(
+            len(text.head.text) + len(text.head.tools.encoded) for text, _ in due if _gains_by_waiting(seen, text)
+        )
+        if size and may_wait and (running := self._reviewer.running(seen.scope.tenant)):
             await asyncio.wait([running], timeout=min(LEAST_WAIT + WAIT_PER_CHARACTER * size, MAX_WAIT))
 
-    def _conclude(self, seen: Observation, due: Sequence[Filed], verdicts: Sequence[Verdict | None]) -> None:
-        for filed, verdict in zip(due, verdicts, strict=True):
-            self._planner.conclude(seen, filed, verdict)
-        if seen.known.news:
-            self._sync_soon(seen.scope, seen.known)
+    def _conclude(self, seen: Observation, due: Sequence[tuple[Text, Review]], verdicts: Sequence[Verdict]) -> None:
+        for (text, review), verdict in zip(due, verdicts, strict=True):
+            self._planner.conclude(seen, text, review, verdict)
+        self._tell_others(seen)
 
-    def _sync_soon(self, scope: Scope, known: Knowledge) -> None:
+    def _tell_others(self, seen: Observation) -> None:
+        """Announce new suggestions, and share new layouts."""
+        scope, known = seen.scope, seen.known
+        if self._planner.scopes.get(scope) is not known or not known.accepted:
+            return
+        for application in (text.application for text in seen.texts):
+            if application and application.has_news:
+                application.has_news = False
+                suggestions = self._planner.suggestions(scope, application, self.approvals.of(scope))
+                for suggestion in filter(self.announcer.is_new, suggestions):
+                    self._background.start(self.announcer.announce(suggestion))
         if self._sharing is None:
             known.news.clear()
-        elif (known.news or self._sharing.is_stale(known)) and self._planner.scopes.get(scope) is known:
+        elif known.news or self._sharing.is_stale(known):
             self._background.start(self._sharing.sync(scope, known))
 
     def _count_observed(self, seen: Observation, rewrite: Rewrite) -> None:
@@ -201,11 +227,13 @@ class Rewriter:
             )
 
 
-def _is_learning(filed: Filed) -> bool:
-    """True for a young family, and for one that sees its longest history yet."""
-    family = filed.family
-    return family.seen <= YOUNG_FAMILY or filed.sample.history >= max(family.longest_history, LONG_HISTORY)
+def _gains_by_waiting(seen: Observation, text: Text) -> bool:
+    """True for new text of an application that is still being learned, if anything in it may move."""
+    may_move = text is seen.system or text.permissions.approves_all or bool(text.permissions.approvals)
+    is_learning = text.application is not None and text.application.is_learning
+    return may_move and is_learning and text.digest not in seen.known.orders
 
 
-def _has_layout(known: Knowledge, prompt: Prompt) -> bool:
-    return known.systems.find(prompt.system_text, family_name(prompt.system_digest)) is not None
+async def _parse_aside(outline: Outline) -> None:
+    if not outline.is_parsed:
+        await asyncio.to_thread(outline.parse)

@@ -1,4 +1,7 @@
-"""Keeps the layouts of replicas equal. The first to write a change wins, and the others take it over."""
+"""Keeps replicas equal: in their layouts, and in how they forward a conversation that goes from one to another.
+
+The first to write a change of layout wins, and the others take it over.
+"""
 
 import asyncio
 import time
@@ -8,25 +11,32 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from proxy.model.prompt import Scope
+from proxy.model.prompt import Prompt, Scope
 from proxy.model.yielding import yield_to_loop
+from proxy.rewrite.conversations import LastRequest, request_ends, stored_key
 from proxy.rewrite.knowledge import Knowledge
-from proxy.rewrite.learn.families import MAX_FAMILIES
-from proxy.rewrite.learn.tools import MAX_KEPT_SIZE, MAX_SETS, ToolSet, spelling_of
-from proxy.rewrite.records import LayoutEntry, LayoutEntryV1, LayoutIndex, ObjectLayoutEntry
+from proxy.rewrite.learn.applications import MAX_APPLICATIONS
+from proxy.rewrite.records import (
+    ConversationRecord,
+    ConversationRecordV1,
+    LayoutEntry,
+    LayoutEntryV1,
+    LayoutEntryV2,
+    LayoutEntryV3,
+    LayoutIndex,
+)
 from proxy.store.base import Store, key_for
 from proxy.store.records import RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics
 
-KIND = "layout"
-INDEX = "index-2"
-INDEX_V1 = "index"
-"""Names entries of format 1 alone, so that replicas of that format can run beside newer ones."""
+INDEXES = ("index-3", "index-2", "index")
+"""The newest format first. Each has its own, so that replicas of several releases can run side by side."""
 LIFETIME = 24 * 3600.0  # seconds without a request
+CONVERSATION_LIFETIME = 3600.0  # an engine seldom holds an idle conversation for so long
 RENEW_AFTER = 600.0
 POLL_AFTER = 1.0
 EAGER_POLLS = 32  # a new scope asks on every request, because that is when layouts change
-_decode_entry = msgspec.msgpack.Decoder(LayoutEntry | ObjectLayoutEntry | LayoutEntryV1).decode
+_decode_entry = msgspec.msgpack.Decoder(LayoutEntry | LayoutEntryV1 | LayoutEntryV2 | LayoutEntryV3).decode
 
 
 @dataclass
@@ -49,6 +59,25 @@ class Sharing:
         self._copies: WeakKeyDictionary[Knowledge, Copy] = WeakKeyDictionary()
         self._indexes = RecordDecoder(LayoutIndex, metrics)
         self._entries = RecordDecoder(LayoutEntry, metrics)
+        self._conversations = RecordDecoder(ConversationRecord, metrics)
+        self._older_conversations = RecordDecoder(ConversationRecordV1, metrics)
+
+    async def last_request(self, scope: Scope, prompt: Prompt) -> LastRequest | None:
+        """The request before this one, as another replica stored it."""
+        if (end := next(request_ends(prompt), None)) is None:
+            return None
+        raw, older = await self._store.get_many(
+            [_request_key(scope, prompt, end, name) for name in ("request", "turn")]
+        )
+        if record := self._conversations.open(raw):
+            return record.request
+        old = self._older_conversations.open(older)
+        return old.upgraded().request if old and old.visit.systems else None
+
+    def store_request(self, scope: Scope, prompt: Prompt, request: LastRequest) -> None:
+        if prompt.turns:
+            key = _request_key(scope, prompt, request.turns - 1, "request")
+            self._store.put(key, encode(ConversationRecord(request)), CONVERSATION_LIFETIME)
 
     def is_stale(self, known: Knowledge) -> bool:
         """True if a sync is due, and none is running."""
@@ -66,26 +95,18 @@ class Sharing:
             await self._pull(scope, known, copy)
             if copy.polled - copy.renewed > RENEW_AFTER:
                 copy.renewed = copy.polled
-                known.news.update(f.name for f in (*known.systems, *known.templates) if f.samples and f.layout.acts)
-                known.news.update(
-                    name for name, tools in known.tools.sets.items() if tools.orders.recent and tools.orders.varies
-                )
+                known.news.update(own.name for own in known if own.samples and own.layout.acts)
             if known.news and known.accepted and self._store.healthy:
                 await self._push(scope, known, copy)
 
     async def _pull(self, scope: Scope, known: Knowledge, copy: Copy) -> None:
-        raw, older = await self._store.get_many([key_for(KIND, scope, name) for name in (INDEX, INDEX_V1)])
+        raw, *older = await self._store.get_many([key_for("layout", scope, name) for name in INDEXES])
         if raw is None or raw != copy.raw:
-            index = self._indexes.open(raw or older)
+            index = self._indexes.open(next(filter(None, (raw, *older)), None))
             copy.raw, copy.entries = raw, index.entries if index else {}
-            for name in [name for name in copy.held if index and name not in copy.entries]:
-                known.tools.sets.pop(name, None)  # another replica has seen these tools settle in a new order
-                del copy.held[name]
         wanted = {name: digest for name, digest in copy.entries.items() if copy.held.get(name) != digest}
-        found = (
-            await self._store.get_many([key_for(KIND, scope, digest) for digest in wanted.values()]) if wanted else []
-        )
-        for (name, digest), entry in zip(wanted.items(), found, strict=True):
+        keys = [key_for("layout", scope, digest) for digest in wanted.values()]
+        for (name, digest), entry in zip(wanted.items(), await self._store.get_many(keys) if keys else [], strict=True):
             if entry is not None:  # or else it has expired, or is still on its way
                 copy.held[name] = digest
                 self._adopt(known, name, entry)
@@ -93,31 +114,27 @@ class Sharing:
 
     def _adopt(self, known: Knowledge, name: str, raw: bytes) -> None:
         try:
-            entry = _decode_entry(raw)
+            stored = _decode_entry(raw)
         except (ValueError, RecursionError):
             self._entries.report_damage()
             return
-        entry = entry.upgraded() if isinstance(entry, LayoutEntryV1) else entry
-        known.news.discard(name)
-        if entry.layout is not None:
-            (known.templates if entry.in_message else known.systems).adopt(name, entry.layout)
-        # The name is a digest of the tools, so a request gets back its own and no others.
-        elif entry.tools and len(raw) < MAX_KEPT_SIZE // 2 and spelling_of(entry.tools, 0).name == name:
-            known.tools.sets[name] = ToolSet(entry.tools, varies=True)
+        if entry := stored.upgraded() if isinstance(stored, LayoutEntryV1) else stored:
+            known.news.discard(name)
+            known.revision += 1
+            (known.templates if entry.layout.in_message else known.systems).adopt(name, entry.layout, entry.signature)
 
     async def _push(self, scope: Scope, known: Knowledge, copy: Copy) -> None:
         news, known.news = known.news, set()
         written = {}
-        for name in news:
-            if entry := _entry(known, name):
-                raw = encode(entry)
-                written[name] = sha256(raw).hexdigest()[:32]
-                self._store.put(key_for(KIND, scope, written[name]), raw, LIFETIME)
-                await yield_to_loop()
+        for application in [own for own in known if own.name in news]:
+            raw = encode(LayoutEntry(application.layout, application.signature))
+            written[application.name] = sha256(raw).hexdigest()[:32]
+            self._store.put(key_for("layout", scope, written[application.name]), raw, LIFETIME)
+            await yield_to_loop()
         entries = {name: digest for name, digest in copy.entries.items() if name not in news} | written
-        entries = dict(list(entries.items())[-2 * MAX_FAMILIES - MAX_SETS :])
+        entries = dict(list(entries.items())[-2 * MAX_APPLICATIONS :])
         raw = encode(LayoutIndex(entries))
-        if await self._store.replace(key_for(KIND, scope, INDEX), copy.raw, raw, LIFETIME):
+        if await self._store.replace(key_for("layout", scope, INDEXES[0]), copy.raw, raw, LIFETIME):
             copy.raw, copy.entries = raw, entries
             copy.held = {name: digest for name, digest in (copy.held | written).items() if name in entries}
         else:
@@ -125,10 +142,5 @@ class Sharing:
             copy.polled = 0.0
 
 
-def _entry(known: Knowledge, name: str) -> LayoutEntry | None:
-    if (tools := known.tools.sets.get(name)) and tools.orders.varies:
-        return LayoutEntry(tools=list(tools.tools))
-    if (family := known.systems.get(name) or known.templates.get(name)) is None:
-        return None
-    format = ObjectLayoutEntry if family.layout.members else LayoutEntry
-    return format(family.layout, in_message=family is not known.systems.get(name))
+def _request_key(scope: Scope, prompt: Prompt, end: int, name: str) -> str:
+    return key_for("form", scope, f"{name}-{stored_key(prompt, end):016x}")

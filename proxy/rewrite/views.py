@@ -1,35 +1,29 @@
-"""Families as people see them, in the admin routes and in `warmfront explain`."""
+"""Applications as people see them, in the admin routes and in `warmfront explain`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from os.path import commonprefix
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from proxy.config.rewrite import Approval
 from proxy.model.mode import Mode
-from proxy.model.prompt import SEAM, Scope
-from proxy.rewrite.apply.guard import guarded_text
-from proxy.rewrite.apply.pins import with_volatile
-from proxy.rewrite.apply.slots import form_of
-from proxy.rewrite.form import Span
-from proxy.rewrite.layout import Change, Layout, Match, Slot
-from proxy.rewrite.learn.families import Family
-from proxy.rewrite.policy import OUTSIDE_SYSTEM, Place, Policy
+from proxy.model.prompt import Scope
+from proxy.rewrite.guard import guarded, guarded_message
+from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Rate, order_of, pinned_moves
+from proxy.rewrite.learn.applications import Application
+from proxy.rewrite.ordering import TOOLS_AS_SENT, Move, TextOrder
+from proxy.rewrite.policy import Permissions, Place, Policy, open_places
+from proxy.rewrite.suggestions import excerpt, place_name
+from proxy.rewrite.text.outline import Outline, Span
 
-EXCERPT = 240  # characters
 MAX_LISTED = 50
-PHRASE = 60  # characters
-SHORTEST_PHRASE = 4
-MESSAGE_END = "message-end"
-STAMP = "reads as a clock or a request id"
-PINNED = "is pinned in the settings"
-BEHIND_CUT = "comes after the first changing block, where the text is cut in two"
+PINNED = "is pinned"
+BEHIND_CUT = "comes after the first changing unit, where the text is cut in two"
 REASONS = {
-    Change.UNKNOWN: "has not been seen to change often enough yet",
-    Change.RARE: "changes rarely",
-    Change.PER_CONVERSATION: "differs between conversations",
-    Change.PER_TURN: "changes within a conversation, and may be instructions",
-    Change.DATA: "is data that changes within a conversation",
+    Rate.RARE: "has not changed often enough",
+    Rate.PER_CONVERSATION: "differs between conversations",
+    Rate.SOME_TURNS: "changes within a conversation",
+    Rate.MOST_TURNS: "changes in most turns",
 }
 
 
@@ -39,25 +33,27 @@ class PartView(Struct, frozen=True):
     length: int
     changes: bool = False
     place: str | None = None
-    """Where a changing part goes: `stay`, `message-end` or one of `rewrite.places`."""
+    """Where it goes: `stay`, `message-end` or one of `rewrite.places`."""
     reason: str | None = None
     phrase: str | None = None
-    """Words that it had each time, by which the settings can pin it."""
+    """Words that it had each time, by which it can be pinned."""
 
 
 class LayoutView(Struct, frozen=True):
     tenant: str
     model: str
     family: str
+    """The application's name."""
     requests: int
     """Those that this process has seen."""
     parts: list[PartView]
     role: str = "system"
     """`user` for a template in user messages."""
-    mode: Mode = "full"
+    mode: Mode = "system-only"
     """With `observe`, the places are where the parts would go."""
     rewritten: bool = False
-    """True if a part moves, or the text is tidied or sorted."""
+    """True if a part moves, or a list or the tools get another order."""
+    orders_tools: bool = False
     tenant_name: str | None = None
 
 
@@ -65,18 +61,11 @@ class Listing(Struct, frozen=True):
     layouts: list[LayoutView]
     """Those that are rewritten come first, and then the busiest."""
     left_out: int
-    """Of several workers' families, at least so many."""
-
-
-def rank(family: Family) -> tuple[bool, int]:
-    """The order of a listing, for choosing families before their views are made."""
-    pins = family.policy.volatile if family.policy else ()
-    is_pinned = any(phrase in sample.text for sample in family.samples[-1:] for phrase in pins)
-    return family.layout.acts or is_pinned, family.requests
+    """Of several workers' applications, at least so many."""
 
 
 def joined(listings: Sequence[Listing]) -> Listing:
-    """Workers name a family differently, so it counts as the same where its fixed text and its places are."""
+    """Workers name an application differently, so it counts as the same where its fixed text and its places are."""
     found: dict[object, LayoutView] = {}
     for listing in listings:
         for layout in listing.layouts:
@@ -89,92 +78,53 @@ def joined(listings: Sequence[Listing]) -> Listing:
     return Listing(layouts[:MAX_LISTED], left_out)
 
 
-def view(scope: Scope, family: Family, *, in_message: bool = False, mode: Mode = "full") -> LayoutView:
-    layout = family.layout
-    match = layout.match(family.samples[-1].text) if family.samples else None
-    if match and family.policy:
-        earlier = layout.match(family.samples[0].text)
-        parts = list(_parts(layout, match, earlier or match, family.policy, in_message=in_message))
+def view(
+    scope: Scope, application: Application, policy: Policy, approvals: dict[str, Approval], mode: Mode
+) -> LayoutView:
+    """Of its latest text, with the places that the guard lets its parts have. It must have a sample."""
+    layout, sample = application.layout, application.samples[-1]
+    text, outline = sample.head.text, Outline(sample.head.text)
+    permissions, marks = Permissions.for_text(text, approvals, policy), layout.marks(outline)
+    pinned = [] if layout.in_message else pinned_moves(outline, text, permissions)
+    order = order_of(outline, marks, layout.placements(permissions), len(sample.head.tools.encoded), pinned)
+    if layout.in_message:
+        order = guarded_message(order, text, outline, permissions, policy)
     else:
-        parts = list(_stored_parts(layout, mode, in_message=in_message))
-    rewritten = any(part.place not in (None, Place.STAY.setting) for part in parts if part.length) or layout.tidy
-    return LayoutView(
-        scope.tenant,
-        scope.model,
-        family.name,
-        family.requests,
-        [part for part in parts if part.length],
-        "user" if in_message else "system",
-        mode,
-        rewritten or any(slot.unordered for slot in layout.slots),
-    )
+        places = open_places(policy, sample.closed, at_result=sample.ends_with_result)
+        order = guarded(order, text, outline, places, permissions, policy)
+    parts = list(_parts(outline, layout, marks, order, permissions))
+    orders_tools = layout.tool_order(permissions) != TOOLS_AS_SENT
+    role, is_rewritten = "user" if layout.in_message else "system", bool(order.moves or order.lists) or orders_tools
+    return LayoutView(*scope, application.name, application.requests, parts, role, mode, is_rewritten, orders_tools)
 
 
-def _parts(layout: Layout, match: Match, earlier: Match, policy: Policy, *, in_message: bool) -> Iterator[PartView]:
-    """The latest text, with the places that the guard lets its parts have."""
-    text, form = match.text, form_of(layout, match)
-    form = form if in_message else with_volatile(text, form, policy)
-    allowed = frozenset({Place.TEXT_END}) if in_message else policy.places
-    form = guarded_text(text, form, policy, allowed, frozenset(match.spans))
-    places = {(move.start, move.end): move.place for move in form.moves}
-    if layout.members and form.orders:
-        places |= {span: slot.place for slot, span in zip(layout.slots, match.spans, strict=True)}
-    cut = next((start for start, end in places if layout.cut is not None and end == len(text)), len(text))
-    reasons: dict[Span, str] = {span: PINNED for span in places if span[0] < cut}
-    reasons |= {span: _reason(slot) for slot, span in zip(layout.slots, match.spans, strict=True)}
-    reasons |= {span: STAMP for span in match.stamps if span}
-    phrases = {span: _phrase([text[slice(*span)]]) for span in places}
-    for slot, span, other in zip(layout.slots, match.spans, earlier.spans, strict=True):
-        shared = commonprefix([text[slice(*span)], earlier.text[slice(*other)]])  # noqa: RUF071 (not paths)
-        phrases[span] = _phrase([slot.opening, slot.closing, shared.rpartition(" ")[0]])
-    phrases |= {span: _phrase(stamp.wording) for stamp, span in zip(layout.stamps, match.stamps, strict=True) if span}
-    position = 0
-    for start, end in [*sorted(reasons), (len(text), len(text))]:
-        static = text[position:start].strip()
-        is_behind = position >= cut
-        goes, why = (Place.AFTER_TOOLS.setting, BEHIND_CUT) if is_behind else (None, None)
-        yield PartView(_excerpt(static), len(static), False, goes, why, _phrase([static]))
-        value = text[start:end]
-        place = places.get((start, end), Place.AFTER_TOOLS if start >= cut else Place.STAY)
-        pin = next((phrase for phrase in (*policy.fixed, *policy.volatile) if phrase in value), None)
-        name = _name(place, in_message=in_message)
-        reason = PINNED if pin else reasons.get((start, end))
-        yield PartView(_excerpt(value), len(value), True, name, reason, pin or phrases.get((start, end)))
-        position = max(position, end)
-
-
-def _stored_parts(layout: Layout, mode: Mode, *, in_message: bool) -> Iterator[PartView]:
-    """For a layout that came from another replica, and that no request has used here."""
-
-    def name(place: Place) -> str:
-        is_closed = mode == "system-only" and place in OUTSIDE_SYSTEM
-        return _name(Place.TEXT_END if is_closed else place, in_message=in_message)
-
-    for stamp in layout.stamps:
-        value = "…".join(stamp.wording)
-        yield PartView(value, len(value), True, name(stamp.place), STAMP, _phrase(stamp.wording))
-    for literal, slot in zip(layout.literals, [*layout.slots, None], strict=True):
-        yield PartView(_excerpt(literal.strip()), len(literal.strip()), phrase=_phrase([literal]))
-        if slot:
-            value, phrase = f"{slot.opening}…{slot.closing}", _phrase([slot.opening, slot.closing])
-            yield PartView(_excerpt(value), len(value), True, name(slot.place), _reason(slot), phrase)
-
-
-def _phrase(texts: Iterable[str]) -> str | None:
-    """The start of the first line that is long enough to stand for its text."""
-    lines = (line.strip() for text in texts for line in text[:EXCERPT].replace(SEAM, "\n").splitlines())
-    return next((line[:PHRASE].strip() for line in lines if len(line) >= SHORTEST_PHRASE), None)
-
-
-def _reason(slot: Slot) -> str:
-    return "has a list that comes in several orders" if slot.unordered else REASONS[slot.change]
-
-
-def _name(place: Place, *, in_message: bool) -> str:
-    return MESSAGE_END if in_message and place is Place.TEXT_END else place.setting
-
-
-def _excerpt(text: str) -> str:
-    if len(text) > EXCERPT:
-        text = f"{text[: EXCERPT // 2]} […] {text[-EXCERPT // 2 :]}"
-    return text.replace(SEAM, "\n")
+def _parts(
+    outline: Outline, layout: Layout, marks: Marks, order: TextOrder, permissions: Permissions
+) -> Iterator[PartView]:
+    """Runs of sentences that go to one place. In text that stays or is only cut off, what changes stands alone."""
+    keys = {start: key for key, spans in marks.items() for start, end in spans if start < end}
+    pins = permissions.pins("fixed") + permissions.pins("volatile")
+    runs: list[tuple[tuple[Move | None, bool], list[Span]]] = []
+    for start, sentence in outline.sentences:
+        move = max(
+            (own for own in order.moves if own.start <= start < own.end), key=lambda own: own.start, default=None
+        )
+        is_cut = move is not None and move.place is Place.AFTER_TOOLS and move.end == len(outline.text)
+        kind = move, start in keys or not (move is None or is_cut)
+        if not runs or runs[-1][0] != kind:
+            runs.append((kind, []))
+        runs[-1][1].append((start, start + len(sentence)))
+    for (move, changes), spans in runs:
+        text = outline.text[spans[0][0] : spans[-1][1]]
+        parts = [layout.parts[keys[start]] for start, _ in spans if keys.get(start) in layout.parts]
+        fixed = (outline.text[start:end][:NAME_LENGTH].strip() for start, end in spans if start not in keys)
+        pin = next((phrase for _, phrase in pins if phrase in text), None)
+        phrase = pin or next((part.name.label for part in parts if part.name.label), None) or next(fixed, None)
+        reason = PINNED if pin else REASONS[max((part.rate for part in parts), key=list(Rate).index, default=Rate.RARE)]
+        if changes:
+            yield PartView(
+                excerpt(text), len(text), True, place_name(move.place if move else Place.STAY, layout), reason, phrase
+            )
+        else:
+            place, why = (move.place.setting, BEHIND_CUT) if move else (None, None)
+            yield PartView(excerpt(text), len(text), False, place, why, phrase)

@@ -4,8 +4,8 @@ import json
 import random
 
 import pytest
-
 from proxy.rewrite.text.stamps import is_clock
+
 from tests.rewrite.shapes import PROSE, ROLE
 from tests.rewrite.test_messages import RUBRIC, last_words, report
 from tests.rewrite.traffic import (

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-
 from proxy.rewrite.text.members import members_of
+
 from tests.rewrite.shapes import PROSE
 from tests.rewrite.traffic import PEOPLE, THINGS, TOOLS, Front, chat, context_of, converse, dialogue, system_of
 

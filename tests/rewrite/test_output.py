@@ -1,10 +1,10 @@
 """What exactly is written, and what the settings change about it."""
 
 import pytest
+from proxy.rewrite.apply.normalize import Normalizer
 from pydantic import ValidationError
 
 from proxy.config.rewrite import RewriteOptions
-from proxy.rewrite.apply.normalize import Normalizer
 from tests.rewrite.shapes import CLOCK, PROFILE, PROSE, ROLE, found
 from tests.rewrite.traffic import (
     IN_PLACE,

@@ -9,7 +9,7 @@ from proxy.ahead.exchange import Answer, Exchange, answer_forms, forms_of_messag
 from proxy.ahead.forecast import Forecast, Target
 from proxy.ahead.habits import last_answer
 from proxy.ahead.predict import PLACEHOLDER, Preview
-from proxy.commands.explain.dry_run import Forwarded, Setup
+from proxy.commands.explain.dry_run import Forwarded, Setup, scope_of
 from proxy.commands.explain.engine import EngineModel
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.reading import as_read
@@ -52,7 +52,7 @@ class AheadRun:
         self._now += 1
         if not setup.reads_ahead or (dialect := logged.dialect) is None:
             return
-        scope, request = Scope(logged.tenant, setup.model), forwarded.normalized
+        scope, request = scope_of(logged, setup.model), forwarded.normalized
         head, body = RequestHead("POST", dialect.path, "", {}), RequestBody(msgspec.json.encode(request), request)
         parsed = ParsedRequest(head, body, Tenant(scope.tenant), scope, ModelOptions(), dialect=dialect)
         prompt, read = dialect.prompt(request), dialect.prompt(forwarded.request)
@@ -63,7 +63,10 @@ class AheadRun:
             self._forecast.take(self._backlog, parsed, exchange, target, self._now)
 
     def _preview(self, parsed: ParsedRequest) -> Preview:
-        return partial(self._planner.preview, parsed.scope, policy=self._setups[parsed.scope].policy)
+        setup = self._setups[parsed.scope]
+        return partial(
+            self._planner.preview, parsed.scope, policy=setup.policy, approvals=setup.approvals(parsed.scope)
+        )
 
     def _read(self, logged: Logged, setup: Setup) -> int:
         prompt = as_read(logged.dialect, logged.request) if logged.dialect else None

@@ -46,7 +46,8 @@ def analyse(log: Iterable[Logged], settings: Settings, mode: Mode | None, templa
         after=figures([one.after for one in served]),
         actions=dict(replay.actions.most_common()),
         causes=dict(Counter(one.cause for one in served if one.cause).most_common()),
-        families=replay.families.reports(replay.proxied.planner),
+        families=replay.families.reports(replay.proxied),
+        suggestions=replay.proxied.suggestions(),
         models=models,
         losses=loss_reports(served),
         ahead=replay.ahead.report,
@@ -74,13 +75,15 @@ class Replay:
             for name, other in setup.alternatives()
         }
         self.actions.update(forwarded.actions)
-        self.families.add(len(self.served), plan, before, after, sizes_of(prompt, counter))
+        self.families.add(logged.tenant, plan, before, after, sizes_of(prompt, counter))
         self.served.append(Served(before, after, plan.rewrite.cause, plan.rewrite.cause_at, advice_for(plan), savings))
 
 
 def model_report(setup: Setup, template_source: str) -> ModelReport:
     is_on, policy = setup.options.mode != "off", setup.policy
-    places = dict.fromkeys(place.setting for place in Place if is_on and place in policy.places - {Place.STAY})
+    places = dict.fromkeys(
+        place.setting for place in Place if is_on and place in policy.places - {Place.STAY, Place.SORTED}
+    )
     awaits_probe = is_on and policy.awaits_probe
     return ModelReport(
         setup.model, setup.options.mode, setup.template, template_source, list(places), awaits_probe, setup.tenant

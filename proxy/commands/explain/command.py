@@ -24,7 +24,8 @@ def explain(
         typer.Option(min=0, max=1, metavar="SHARE", help="Exit with 1 if less than this, such as 0.8, is reused."),
     ] = None,
     mode: Annotated[
-        Mode | None, typer.Option(help="The rewrite mode. `off` judges the requests as sent.", show_default="full")
+        Mode | None,
+        typer.Option(help="The rewrite mode. `off` judges the requests as sent.", show_default="system-only"),
     ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", envvar="WARMFRONT_CONFIG", help="A file of settings.")

@@ -1,6 +1,5 @@
 """Prints a report for people. Colour only repeats what the words say."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
@@ -10,19 +9,11 @@ from rich.text import Text
 
 from proxy.commands.check.template import LATE_SYSTEM, TOOLS
 from proxy.commands.explain.report import FamilyReport, Figures, LossReport, ModelReport, Report, TokensByPart
+from proxy.commands.suggestions.display import PLACES, count_of, display_suggestion, plain
 from proxy.model.template import TemplateShape
 from proxy.rewrite.views import PartView
 
 MAX_LISTED = 20
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_PLACES = {
-    "stay": ("stays", "yellow"),
-    "system-end": ("goes to the end of the system text", "cyan"),
-    "late-system": ("goes into a later system message", "cyan"),
-    "first-message": ("goes into the first user message", "magenta"),
-    "message-end": ("goes to the end of its message", "cyan"),
-    "last-message": ("goes into the last message", "magenta"),
-}
 
 
 def display(report: Report) -> None:
@@ -33,9 +24,15 @@ def display(report: Report) -> None:
     names_tenants = len({family.tenant for family in report.families}) > 1
     for number, family in enumerate(report.families[:MAX_LISTED], start=1):
         _display_family(console, number, family, names_tenants)
-    for name, listed in (("models", report.models), ("families", report.families)):
+    for name, listed in (
+        ("models", report.models),
+        ("applications", report.families),
+        ("suggestions", report.suggestions),
+    ):
         if len(listed) > MAX_LISTED:
             console.print(f"{len(listed) - MAX_LISTED} more {name} are listed with --json.\n")
+    for suggestion in report.suggestions[:MAX_LISTED]:
+        display_suggestion(console, suggestion)
     for loss in report.losses:
         _display_loss(console, loss)
     skipped = f", and {report.skipped} that would only be passed on" if report.skipped else ""
@@ -59,7 +56,7 @@ def _assumptions(model: ModelReport) -> Iterator[str]:
         yield f"Template, {source}: it {TOOLS[shape.tools]}{late}."
     yield f"Mode: {model.mode}. Places: {', '.join(model.places) or 'none'}."
     if model.mode == "observe":
-        yield "In this mode serving moves nothing. The moves and figures below are those of mode full."
+        yield "In this mode serving moves nothing. The moves and figures below are those of the default mode."
     if model.awaits_probe:
         yield "A later system message depends on the probe, which `warmfront check` runs. The figures have none."
     elif "late-system" in model.places:
@@ -72,7 +69,7 @@ def _display_family(console: Console, number: int, family: FamilyReport, names_t
     kind = ", a template in user messages" if family.role == "user" else ""
     model = plain(family.model) or "no model"
     tenant = f" of tenant {plain(family.tenant)}" if names_tenant else ""
-    console.print(f"Family {number}: {count_of(family.requests)}{tenant} to {model}{kind}", style="bold")
+    console.print(f"Application {number}: {count_of(family.requests)}{tenant} to {model}{kind}", style="bold")
     for part in family.parts:
         label, colour = _describe(part)
         console.print(Text(f"  {label}", style=f"bold {colour}"), soft_wrap=True)
@@ -95,7 +92,7 @@ def _describe(part: PartView) -> tuple[str, str]:
     static = f"static, {part.length:,} characters"
     if part.place is None:
         return static, "green"
-    where, colour = _PLACES[part.place]
+    where, colour = PLACES[part.place]
     return f"{'changing' if part.changes else static}, {where}: it {part.reason}", colour
 
 
@@ -116,12 +113,3 @@ def _avoidable(before: Figures, after: Figures) -> str:
 def _saving(before: Figures, after: Figures) -> str:
     prefill = f"Prefill: {before.prefill:,} characters before, {after.prefill:,} after."
     return f"{prefill} Reuse: {before.reuse:.1%} before, {after.reuse:.1%} after."
-
-
-def count_of(requests: int) -> str:
-    return f"{requests:,} request{'' if requests == 1 else 's'}"
-
-
-def plain(text: str) -> str:
-    """A prompt must not be able to command the terminal."""
-    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -11,16 +11,19 @@ from proxy.commands.explain.engine import Cost, EngineModel
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.reading import as_read
 from proxy.commands.explain.templates import Template
-from proxy.config.rewrite import RewriteOptions
+from proxy.config.rewrite import Approval, RewriteOptions
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.model import wire
 from proxy.model.mode import Mode, own_mode
 from proxy.model.prompt import Json, Prompt, Scope
 from proxy.model.template import TemplateShape
-from proxy.rewrite.apply.normalize import Normalizer
+from proxy.rewrite.approvals import configured, for_scope
+from proxy.rewrite.normalize import Normalizer
 from proxy.rewrite.planner import Plan, Planner
 from proxy.rewrite.policy import Policy, policy_for
+from proxy.rewrite.suggestions import Suggestion
+from proxy.tenants.auth import tenant_ids
 
 
 class Setup(Struct, frozen=True, dict=True):
@@ -40,11 +43,22 @@ class Setup(Struct, frozen=True, dict=True):
         options = self.options
         return policy_for(options, options.mode, options.places, self.template, passed_probe=self.passed_probe)
 
+    @cached_property
+    def _configured(self) -> dict[str, Approval]:
+        return configured(self.options)
+
+    def approvals(self, scope: Scope) -> dict[str, Approval]:
+        return for_scope(self._configured, scope)
+
+    def approving(self, approval: Approval) -> "Setup":
+        return self._with(approved=(*self.options.approved, approval))
+
     def alternatives(self) -> Iterator[tuple[str, "Setup"]]:
         """The changes that are worth a trial, each with a name that a remedy can start with."""
         if self.options.mode in ("off", "system-only"):
             setting = f"tenants.{self.tenant}.rewrite" if self.tenant else "rewrite.mode"
-            yield f"`{setting}: full`", self._with(mode="full")
+            mode = "full" if self.options.mode == "system-only" else "system-only"
+            yield f"`{setting}: {mode}`", self._with(mode=mode)
         if self.options.mode == "off":
             return
         if self.policy.awaits_probe:
@@ -54,8 +68,13 @@ class Setup(Struct, frozen=True, dict=True):
         if self.options.documents == "keep":
             yield "`rewrite.documents: order`, which changes the documents' rank,", self._with(documents="order")
 
-    def _with(self, **options: str) -> "Setup":
+    def _with(self, **options: object) -> "Setup":
         return replace(self, options=self.options.model_copy(update=options))
+
+
+def scope_of(logged: Logged, model: str) -> Scope:
+    """As in serving, so that suggestions have the same ids."""
+    return Scope(logged.tenant and tenant_ids(logged.tenant)[-1], model)
 
 
 def setup_scope(tenant: str, model: str, settings: Settings) -> Scope:
@@ -96,6 +115,17 @@ class DryRun:
     def __init__(self) -> None:
         self.planner, self._engine = Planner(), EngineModel()
         self._requests = 0
+        self.setups: dict[Scope, Setup] = {}
+
+    def suggestions(self) -> list[Suggestion]:
+        """Those that are open now that all is learned. The greatest saving comes first."""
+        found = [
+            suggestion
+            for scope, known in self.planner.scopes
+            for application in known
+            for suggestion in self.planner.suggestions(scope, application, self.setups[scope].approvals(scope))
+        ]
+        return sorted(found, key=lambda suggestion: -suggestion.saved)
 
     def serve(self, logged: Logged, prompt: Prompt, setup: Setup) -> Forwarded:
         request, dialect = logged.request, logged.dialect
@@ -106,7 +136,8 @@ class DryRun:
             prompt = dialect.prompt(request) or prompt
         normalized = request
         self._requests += 1
-        plan = self.planner.step(Scope(logged.tenant, setup.model), prompt, setup.policy, self._requests)
+        self.setups[scope := scope_of(logged, setup.model)] = setup
+        plan = self.planner.step(scope, prompt, setup.policy, setup.approvals(scope), self._requests)
         if is_on and plan.rewrite.edits:
             request = wire.overlay(request, dialect.apply(request, plan.rewrite))
         actions = (*normalizer.actions, *plan.rewrite.actions) if is_on else ()

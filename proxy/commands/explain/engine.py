@@ -15,8 +15,7 @@ from cachetools import FIFOCache
 
 from proxy.model.prompt import Prompt, Turn
 from proxy.model.template import TemplateShape
-from proxy.rewrite.prefill import FINE_LENGTH, PrefixCache
-from proxy.rewrite.thresholds import BLOCK
+from proxy.rewrite.prefill import BLOCK, FINE_LENGTH, PrefixCache
 
 CACHED_BLOCKS = 2_000_000
 KEPT_DIGESTS = 1_000_000

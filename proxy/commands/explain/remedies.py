@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from proxy.commands.explain.engine import Cost
 from proxy.commands.explain.report import LossReport, figures
-from proxy.rewrite.learn.causes import Cause
-from proxy.rewrite.passes import note_pass
+from proxy.rewrite.causes import Cause
+from proxy.rewrite.choose import moving_notes
 from proxy.rewrite.planner import Plan
 
 WORTH_A_SETTING = 0.05  # of the prefill that the cause's requests still need
@@ -45,7 +45,7 @@ def advice_for(plan: Plan) -> str | None:
         return None
     cause, link = Cause(plan.rewrite.cause), plan.seen.link
     if cause is Cause.HISTORY_EDIT and link.previous:
-        if note_pass(plan.seen):
+        if moving_notes(plan.seen.prompt.system_turns, len(plan.seen.prompt.turns), link):
             return FOR_A_NOTE
         # A window drops the oldest turns, though it may keep the opening exchange.
         if link.new_from < link.previous.turns and plan.rewrite.cause_at in ("turns[0]", "turns[1]", "turns[2]"):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from proxy.commands.explain.engine import Cost
 from proxy.model.mode import Mode
 from proxy.model.template import TemplateShape
+from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.views import PartView
 
 
@@ -93,6 +94,7 @@ class Report(Struct):
     actions: dict[str, int]
     causes: dict[str, int]
     families: list[FamilyReport]
+    suggestions: list[Suggestion]
     models: list[ModelReport]
     losses: list[LossReport]
     ahead: AheadReport

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from proxy.rewrite import thresholds
-from proxy.rewrite.form import Span
-from proxy.rewrite.text import words
+from proxy.rewrite.text.outline import Span
 
 Kind = Literal["instructions", "examples", "documents"]
 
 MAX_DEPTH = 32
+LEAD_IN_LENGTH = 200
+_EXAMPLES = re.compile(r"\b(?:ex[ae]mpl\w+|schema|beispiele?|ejemplos?|пример\w*)\b|示例|例[:：]", re.IGNORECASE)
+_RULES = re.compile(r"\b(?:rules?|instructions?|guidelines?|polic(?:y|ies))\b", re.IGNORECASE)
 _DOCUMENTS = re.compile(
     r"\b(?:context|documents?|sources?|passages?|excerpts?|search results?|knowledge|references?|memor(?:y|ies))\b",
     re.IGNORECASE,
@@ -60,7 +61,7 @@ def _entered(sections: list[_Section], line: str) -> list[_Section]:
         last_tag = max((at for at, section in enumerate(sections) if section.tag), default=-1)
         kept = [section for at, section in enumerate(sections) if at <= last_tag or section.level < level]
         return [*kept, _Section(_kind_of(line), level)]
-    is_lead_in = line.endswith((":", "：")) and len(line) <= thresholds.SMALL_LINE
+    is_lead_in = line.endswith((":", "：")) and len(line) <= LEAD_IN_LENGTH
     return [*sections, _Section(_kind_of(line), _LEAD_IN_LEVEL)] if is_lead_in else sections
 
 
@@ -70,8 +71,8 @@ def _left(sections: list[_Section], line: str) -> list[_Section]:
 
 
 def _kind_of(title: str) -> Kind | None:
-    if words.EXAMPLE.search(title):
+    if _EXAMPLES.search(title):
         return "examples"
-    if words.RULES.search(title):
+    if _RULES.search(title):
         return "instructions"
     return "documents" if _DOCUMENTS.search(title) else None

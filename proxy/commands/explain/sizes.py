@@ -14,6 +14,7 @@ from proxy.commands.explain.report import TokensByPart
 from proxy.commands.explain.sections import divided
 from proxy.model.prompt import Prompt
 from proxy.rewrite.layout import Layout
+from proxy.rewrite.text.outline import Outline
 from proxy.tokens.ids import ID_BYTES
 
 CHARACTERS_PER_TOKEN = 4
@@ -64,13 +65,13 @@ def tokens_by_part(requests: Sequence[tuple[str, Sizes]], layout: Layout, *, in_
     """The mean over a family's requests, each given with its text of that family."""
     counter, total = requests[0][1].counter, defaultdict[str, float](float)
     sizes = [own for _, own in requests]
-    texts = [(layout, Counter(text for text, _ in requests))]
+    texts: list[tuple[Layout | None, Counter[str]]] = [(layout, Counter(text for text, _ in requests))]
     if in_message:
-        texts.append((Layout(("",)), Counter(own.system for own in sizes)))
+        texts.append((None, Counter(own.system for own in sizes)))
     for own_layout, uses in texts:
         for text, times in uses.items():
-            match = own_layout.match(text)
-            for kind, run in divided(match.text, match.spans) if match else divided(text, ()):
+            marks = own_layout.marks(Outline(text)).values() if own_layout else ()
+            for kind, run in divided(text, [span for spans in marks for span in spans]):
                 total[kind] += times * counter.tokens(run)
     examples = _example_turns(sizes)
     for text, own in requests:

@@ -78,7 +78,12 @@ async def verify_built_in(
 
 
 def _places(wished: Sequence[PlaceChoice], setup: Setup) -> list[Place]:
-    closed = {Place.STAY, *(() if setup.template.late_system is LateSystem.IN_PLACE else LATE_SYSTEM)}
+    closed = {
+        Place.STAY,
+        Place.SORTED,
+        Place.CUT,
+        *(() if setup.template.late_system is LateSystem.IN_PLACE else LATE_SYSTEM),
+    }
     return [place for place in Place if place not in closed and (not wished or place.setting in wished)]
 
 

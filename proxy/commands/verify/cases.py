@@ -1,6 +1,6 @@
 """Replays a log through the rewriter, and keeps the requests that it changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -11,9 +11,13 @@ from proxy.commands.bench.exchange import Query
 from proxy.commands.explain.dry_run import DryRun, Forwarded, Setup
 from proxy.commands.explain.log import Logged
 from proxy.model.prompt import Scope
-from proxy.rewrite.observe import Filed
+from proxy.rewrite.observe import Text
+from proxy.rewrite.suggestions import Suggestion, phrases_of
 
 FAMILY_NAME_LENGTH = 60
+
+Log = Sequence[tuple[int, str, Logged]]
+"""Each request with its number and its model."""
 
 
 class Group(NamedTuple):
@@ -34,22 +38,27 @@ class Case(NamedTuple):
     groups: tuple[Group, ...]
 
 
-def rewritten_cases(log: Sequence[tuple[int, str, Logged]], setups: Mapping[Scope, Setup]) -> list[Case]:
-    """`log` has the number and the model of each request. Equal requests make one case."""
+def suggestions_for(log: Log, setups: Mapping[Scope, Setup]) -> list[Suggestion]:
     dry_run = DryRun()
+    for _ in _served(log, setups, dry_run):
+        pass
+    return dry_run.suggestions()
+
+
+def rewritten_cases(log: Log, setups: Mapping[Scope, Setup], approval: str | None = None) -> list[Case]:
+    """Equal requests make one case. With the id of an approval, only the requests that it changes count."""
     found: dict[int, tuple[int, str, Logged, Forwarded]] = {}
-    for number, model, logged in log:
-        prompt = logged.dialect.prompt(logged.request) if logged.dialect else None
-        if prompt is None or (setup := setups.get(Scope(logged.tenant, model))) is None:
-            continue
-        forwarded = dry_run.serve(logged, prompt, setup)
-        if forwarded.request != logged.request:
+    for number, model, logged, forwarded in _served(log, setups, DryRun()):
+        is_meant = approval is None or bool(
+            forwarded.plan.request and approval in forwarded.plan.request.ordering.approvals
+        )
+        if is_meant and forwarded.request != logged.request:
             key = hash((logged.tenant, msgspec.json.encode([logged.request, forwarded.request])))
             found.setdefault(key, (number, model, logged, forwarded))
     cases = []
     for number, model, logged, (plan, moves, _, request, _) in found.values():  # only now are the families final
         assert logged.dialect is not None
-        texts = plan.seen.filed if plan.seen else []
+        texts = list(plan.seen.texts) if plan.seen else []
         scope = Scope(logged.tenant, model)
         groups = tuple(
             Group(scope, *_family(texts[::-1] if move == "user-template" else texts), move) for move in moves
@@ -66,9 +75,16 @@ def in_fair_order(cases: Sequence[Case]) -> list[Case]:
     return sorted(shuffled, key=lambda case: case.number not in leading)
 
 
-def _family(texts: Sequence[Filed]) -> tuple[str, str]:
+def _served(log: Log, setups: Mapping[Scope, Setup], dry_run: DryRun) -> Iterator[tuple[int, str, Logged, Forwarded]]:
+    for number, model, logged in log:
+        prompt = logged.dialect.prompt(logged.request) if logged.dialect else None
+        if prompt is not None and (setup := setups.get(Scope(logged.tenant, model))):
+            yield number, model, logged, dry_run.serve(logged, prompt, setup)
+
+
+def _family(texts: Sequence[Text]) -> tuple[str, str]:
     """The name of the first text's family, and the start of its static text."""
-    if not texts:
+    if not texts or (application := texts[0].application) is None:
         return "", ""
-    family = found[0] if (found := texts[0].current()) else texts[0].family
-    return family.name, printable(max(family.layout.literals, key=len))[:FAMILY_NAME_LENGTH]
+    phrases = phrases_of(texts[0].parsed.outline, application.layout)
+    return application.name, printable("".join(phrases[:1]))[:FAMILY_NAME_LENGTH]

@@ -101,7 +101,9 @@ def switch_off(move: str, setup: Setup) -> str:
     """The narrowest setting that stops a move."""
     if move in SWITCHES:
         return SWITCHES[move]
-    places = list(dict.fromkeys(place.setting for place in Place if place in setup.policy.places - {Place.STAY}))
+    places = list(
+        dict.fromkeys(place.setting for place in Place if place in setup.policy.places - {Place.STAY, Place.SORTED})
+    )
     place = "late-system" if move == "note" else move
     own = f"places: [{', '.join(name for name in places if name != place)}]" if place in places else 'rewrite: "off"'
     return f"models: {{{json.dumps(setup.model)}: {{{own}}}}}"

@@ -36,6 +36,9 @@ def verify(
         list[PlaceChoice] | None,
         typer.Option(help="A place for the built-in questions. Repeat the flag for several.", show_default="all"),
     ] = None,
+    suggestion: Annotated[
+        str | None, typer.Option(metavar="ID", help="Try this suggestion on the log, as if it were approved.")
+    ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", envvar="WARMFRONT_CONFIG", help="A file of settings.")
     ] = None,
@@ -46,9 +49,11 @@ def verify(
 
     if log and place:
         raise typer.BadParameter("it is for the built-in questions; a log follows the settings", param_hint="--place")
+    if suggestion and not log:
+        raise typer.BadParameter("it needs a log of that application's requests", param_hint="--suggestion")
     if max_changed is not None and math.isnan(max_changed):
         raise typer.BadParameter("give a share from 0 to 1", param_hint="--max-changed")
     settings = load_settings(config, upstream=upstream)
     settings.check_servable()
-    options = VerifyOptions(model, requests, max_tokens, place or (), seconds, concurrency)
+    options = VerifyOptions(model, requests, max_tokens, place or (), seconds, concurrency, suggestion)
     raise typer.Exit(run(settings, log, options, max_changed, as_json))

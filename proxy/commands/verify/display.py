@@ -6,8 +6,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from proxy.commands.explain.display import MAX_LISTED, count_of, plain
 from proxy.commands.explain.report import ModelReport
+from proxy.commands.explain.display import MAX_LISTED
+from proxy.commands.suggestions.display import count_of, plain
 from proxy.commands.verify.intervals import Estimate
 from proxy.commands.verify.report import Changes, LogReport, MoveReport, Pair, QuestionsReport, Score
 from proxy.model.template import TemplateShape

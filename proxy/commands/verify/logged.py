@@ -15,14 +15,16 @@ from proxy.commands.explain.dry_run import Setup, setup_scope
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.templates import MAX_ASKED
 from proxy.commands.verify.asking import Asker, LeftOut, has_effects
-from proxy.commands.verify.cases import in_fair_order, rewritten_cases
+from proxy.commands.verify.cases import Log, in_fair_order, rewritten_cases, suggestions_for
 from proxy.commands.verify.changes import changes_in, move_reports, run_trials, worst_pairs
 from proxy.commands.verify.options import VerifyOptions
 from proxy.commands.verify.report import LogReport
 from proxy.commands.verify.setups import find_setups
+from proxy.config.rewrite import Approval
 from proxy.config.settings import Settings
 from proxy.dialects.shapes import as_text
 from proxy.model.prompt import Scope
+from proxy.rewrite.approvals import id_of
 
 MAX_TOKENS = 256
 
@@ -56,7 +58,14 @@ async def verify_log(
     if not setups:
         raise CommandError("The engine answers for no model of the log.", "Name one of its own with --model.")
 
-    cases = in_fair_order(await asyncio.to_thread(rewritten_cases, numbered, setups))
+    approval = (
+        await asyncio.to_thread(_approval_for, options.suggestion, numbered, setups) if options.suggestion else None
+    )
+    if approval:
+        setups = {scope: setup.approving(approval) for scope, setup in setups.items()}
+    cases = in_fair_order(
+        await asyncio.to_thread(rewritten_cases, numbered, setups, id_of(approval) if approval else None)
+    )
     harmless = [case for case in cases if not has_effects(case.sent)]
     chosen, left_out = harmless[: options.requests], LeftOut()
     left_out.add("they need state in the engine, or have it run a tool", len(cases) - len(harmless))
@@ -73,3 +82,11 @@ async def verify_log(
         moves=move_reports(cases, trials, setups),
         worst=worst_pairs(trials),
     )
+
+
+def _approval_for(id: str, log: Log, setups: dict[Scope, Setup]) -> Approval:
+    found = {suggestion.id: suggestion for suggestion in suggestions_for(log, setups)}
+    if id not in found:
+        others = f"It gives {', '.join(found)}." if found else "Record more requests of that application."
+        raise CommandError(f"The log does not give the suggestion {printable(id)}.", others)
+    return found[id].approval

@@ -21,3 +21,4 @@ class VerifyOptions(NamedTuple):
     places: Sequence[PlaceChoice]
     seconds: float
     concurrency: int
+    suggestion: str | None = None

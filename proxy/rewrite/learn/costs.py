@@ -1,133 +1,120 @@
-"""Replays a family's samples against a model of the engine, to see what a layout would have cost."""
+"""Replays an application's recent requests under a layout, and counts the characters that an engine would read."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
 
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import SEAM
-from proxy.model.template import TemplateShape, ToolsAt
-from proxy.rewrite import thresholds
-from proxy.rewrite.apply.arrange import Arrangement, arrange, without_idle_moves
-from proxy.rewrite.apply.slots import form_of
-from proxy.rewrite.form import Span
-from proxy.rewrite.layout import Layout, Match
-from proxy.rewrite.learn.samples import Sample
-from proxy.rewrite.learn.tools import Spelling, shared_tools
-from proxy.rewrite.policy import PER_TURN, Place, Policy
+from proxy.model.prefixes import Parts, common_size, size_of
+from proxy.model.prompt import PIECE_BREAK, Prompt, Tail, Turn
+from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
+from proxy.rewrite.layout import Layout, Marks, order_of
+from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.ordering import TOOLS_AS_SENT, Arrangement, TextOrder, ToolOrder, arrange
+from proxy.rewrite.policy import PER_TURN, Permissions, Place, Policy, open_places
+from proxy.rewrite.text.outline import Outline
+from proxy.rewrite.tools import ToolList, in_order
+
+WRAPPER = 32  # characters that a message of its own adds, or the marks around moved text
 
 
-class Replayed(NamedTuple):
-    sample: Sample
-    match: Match
-    proven: frozenset[Span]
+class Cost(NamedTuple):
+    prefill: int
+    history: int
+    """The part of that which is turns read again."""
+    moved: int
+    """The text that changed its place among other text. A cut moves none."""
+
+    @property
+    def expected(self) -> int:
+        """Conversations go on, so their history will cost more than it has so far."""
+        return self.prefill + self.history
 
 
 class Forwarded(NamedTuple):
-    head: str
-    """All that comes before the turns, in the template's order."""
-    per_turn: int
-    """The size of the text in or beside the last message."""
-    shared: int
-    """How much of the head another family has the engine read too."""
-
-
-def around_tools(arranged: Arrangement, first_message: int, template: TemplateShape) -> tuple[str, str]:
-    """The text that the engine reads before the tools, and the text between them and the turns."""
-    pieces = arranged.text.split(SEAM)
-    if template.tools is ToolsAt.FIRST:
-        split = 0
-    elif template.tools is ToolsAt.AFTER_FIRST_SYSTEM and any(pieces[:first_message]):
-        split = first_message
-    else:
-        split = len(pieces)
-    late = [arranged.moved.get(place, "") for place in (Place.AFTER_TOOLS, Place.FIRST_MESSAGE)]
-    return SEAM.join(filter(None, pieces[:split])), SEAM.join(filter(None, [*pieces[split:], *late]))
+    order: TextOrder
+    text: Arrangement
+    head: Parts
+    per_turn: tuple[Place, str] | None
 
 
 class Replay:
-    """The older half of the samples only fills the cache, so that a few values that keep coming back cost nothing."""
+    """The first request is cold under every layout, and is not counted."""
 
-    def __init__(self, replayed: Sequence[Replayed], policy: Policy) -> None:
-        self._replayed, self._template, self._fixed = replayed, policy.template, policy.fixed
-        self._tools = _modelled_tools([one.sample.tools for one in replayed], policy.template)
-        # The text that will share its prefix with the latest one may be yet to come.
-        self._shared = [one.sample.shared for one in replayed[:-1]] + [max(one.sample.shared for one in replayed[-2:])]
-        conversations = [one.sample.conversation for one in replayed]
-        self._latest_opening = max(map(conversations.index, conversations))
-        # What a new conversation costs must count, however long ago the last one began.
-        self._first_counted = min(len(replayed) // 2, self._latest_opening or len(replayed))
-        self._known: dict[Layout, int] = {}
+    def __init__(self, samples: Sequence[Sample], outlines: Mapping[str, Outline], policy: Policy) -> None:
+        self.samples, self.outlines, self.policy = samples, outlines, policy
+        self.requests = len(samples) - (samples[0].earlier is None)
+        self._marks: dict[tuple[str, int], Marks] = {}
+        self._tools: dict[tuple[int, ToolOrder], bytes] = {}
 
-    def cost(self, layout: Layout) -> int:
-        """The characters that the engine would have read."""
-        if layout not in self._known:
-            self._known[layout] = sum(self._costs(self._all_forwarded(layout))[self._first_counted :])
-        return self._known[layout]
+    def cost(self, layout: Layout, permissions: Permissions) -> Cost:
+        held: list[Parts] = []
+        prefill = history = moved = 0
+        for sample in self.samples:
+            earlier = self.forwarded(sample.earlier, sample, layout, permissions) if sample.earlier else None
+            now = self.forwarded(sample.head, sample, layout, permissions)
+            if earlier and earlier.head not in held:
+                held.append(earlier.head)
+            if held:
+                missing = size_of(now.head) - max(common_size(now.head, other) for other in held)
+                is_lost = earlier.head != now.head if earlier else missing > 0
+                again = sample.history if is_lost else self._read_again(sample, earlier, now)
+                if now.per_turn and (is_lost or earlier is None or earlier.per_turn != now.per_turn):
+                    missing += len(now.per_turn[1]) + WRAPPER
+                prefill, history = prefill + missing + again + sample.new, history + again
+                moves = (own for own in now.order.moves if own.place in PER_TURN or own.end < len(sample.head.text))
+                moved += sum(move.end - move.start for move in moves)
+            if now.head not in held:
+                held.append(now.head)
+        return Cost(prefill, history, moved)
 
-    def cost_of_switching(self, old: Layout, new: Layout) -> int:
-        """How much more the first request under the new layout costs: the latest, or the one that opens a conversation.
+    def cost_of_switching(self, old: Layout, new: Layout, permissions: Permissions) -> int:
+        """How much more the latest request reads in the new layout, if the others were sent in the old one."""
+        *others, last = self.samples
+        held = [self.forwarded(one.head, one, old, permissions).head for one in others]
+        heads = [self.forwarded(last.head, last, layout, permissions).head for layout in (old, new)]
+        before, after = (size_of(head) - max(common_size(head, other) for other in held) for head in heads)
+        return after - before
 
-        A running conversation keeps its old layout until it loses its prefix anyway.
-        """
-        if not old.acts:  # a new text loses its prefix as it is, and only one that comes back has something to lose
-            return int(thresholds.RETURNING_SHARE * self._moved_size(new))
-        before = self._all_forwarded(old)
-        costs = self._costs(before)
-        firsts = {len(before) - 1, self._latest_opening or len(before) - 1}
-        return max(min(self._costs([*before[:at], self._forwarded(new, at)])[at] - costs[at] for at in firsts), 0)
+    def marks(self, text: str, layout: Layout) -> Marks:
+        key = text, hash(layout.fixed)
+        if key not in self._marks:
+            self._marks[key] = layout.marks(self.outlines[text])
+        return self._marks[key]
 
-    def _moved_size(self, layout: Layout) -> int:
-        moved = [index for index, slot in enumerate(layout.slots) if slot.place is not Place.STAY]
-        return sum(len(one.match.values[index]) for one in self._replayed[self._first_counted :] for index in moved)
+    def forwarded(self, head: Head, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
+        text, outline = head.text, self.outlines[head.text]
+        order = order_of(outline, self.marks(text, layout), layout.placements(permissions), len(head.tools.encoded))
+        if layout.in_message:
+            order = guarded_message(order, text, outline, permissions, self.policy)
+        else:
+            places = open_places(self.policy, sample.closed, at_result=sample.ends_with_result)
+            order = guarded(order, text, outline, places, permissions, self.policy)
+        arranged = arrange(text, order)
+        tools = self._encoded(
+            head.tools, guarded_tools(layout.tool_order(permissions), head.tools, outline, permissions)
+        )
+        per_turn = next(((place, own) for place, own in arranged.moved.items() if place in PER_TURN), None)
+        return Forwarded(order, arranged, (b"%d" % head.before, *self._as_read(arranged, head, tools)), per_turn)
 
-    def _costs(self, forwarded: Sequence[Forwarded]) -> list[int]:
-        costs: list[int] = []
-        read: list[str] = []  # sorted, so that the longest shared prefix is a neighbour's
-        latest: dict[int, str] = {}
-        for (sample, _, _), (head, per_turn, shared) in zip(self._replayed, forwarded, strict=False):
-            at = bisect_left(read, head)
-            cost = len(head) - max([shared, *(common_length(head, other) for other in read[max(at - 1, 0) : at + 1])])
-            read.insert(at, head)
-            keeps_history = latest[sample.conversation] == head if sample.conversation in latest else not cost
-            # The last exchange comes back without the moved text, and is read again. A lost history includes it.
-            again = max(0 if keeps_history else sample.history, sample.last_exchanges if per_turn else 0)
-            cost += sample.new + again + per_turn * sample.requests
-            latest[sample.conversation] = head
-            costs.append(cost)
-        return costs
+    def _as_read(self, arranged: Arrangement, head: Head, tools: bytes) -> list[bytes]:
+        pieces = arranged.text.split(PIECE_BREAK)
+        late = [(Place.AFTER_TOOLS, "system"), (Place.FIRST_MESSAGE, "user")]
+        turns = [Turn(role, arranged.moved[place]) for place, role in late if place in arranged.moved]
+        first = sum(map(bool, pieces[: head.first_message])) or 1
+        prompt = Prompt(tuple(filter(None, pieces)), [{}] * bool(tools), turns, Tail.USER, first, known_tools=tools)
+        return [part.utf8 for part in prompt.in_engine_order(self.policy.template)]
 
-    def _all_forwarded(self, layout: Layout) -> list[Forwarded]:
-        return [self._forwarded(layout, index) for index in range(len(self._replayed))]
+    def _encoded(self, tools: ToolList, order: ToolOrder) -> bytes:
+        if order == TOOLS_AS_SENT or not tools.encoded:
+            return tools.encoded
+        if (tools.digest, order) not in self._tools:
+            self._tools[tools.digest, order] = msgspec.json.encode(in_order(tools.decoded(), order))
+        return self._tools[tools.digest, order]
 
-    def _forwarded(self, layout: Layout, index: int) -> Forwarded:
-        sample, match, proven = self._replayed[index]
-        form = form_of(layout, match)
-        unproven = set(match.spans) - proven
-        moves = [
-            replace(move, place=Place.TEXT_END)
-            if move.place is Place.LAST_MESSAGE and (move.start, move.end) in unproven
-            else move
-            for move in form.moves
-            if not any(match.text.find(phrase, move.start, move.end) >= 0 for phrase in self._fixed)
-        ]
-        arranged = arrange(match.text, without_idle_moves(match.text, replace(form, moves=tuple(moves), tidy=False)))
-        before, after = around_tools(arranged, sample.first_message, self._template)
-        per_turn = sum(len(text) + thresholds.WRAPPER_COST for at, text in arranged.moved.items() if at in PER_TURN)
-        head = f"{sample.before}{before}{self._tools[index]}{after}"
-        shared = min(self._shared[index], common_length(arranged.text, sample.text))
-        return Forwarded(head, per_turn, shared and shared + (0 if before else len(self._tools[index])))
-
-
-def _modelled_tools(spellings: Sequence[Spelling], template: TemplateShape) -> list[str]:
-    """A stand-in of the right size for each list of tools. As in the pass for tools, those that vary come last."""
-    if template.tools in (ToolsAt.LAST_USER, ToolsAt.NOWHERE):
-        return [SEAM] * len(spellings)
-    texts = {}
-    for own in dict.fromkeys(spellings):
-        stable = set(own.unordered).intersection(*filter(None, (shared_tools(own, other) for other in set(spellings))))
-        size = sum(size for tool, size in zip(own.unordered, own.sizes, strict=True) if tool in stable)
-        texts[own] = SEAM + (str(sum(stable)).ljust(size) + str(own.content)).ljust(sum(own.sizes))
-    return [texts[own] for own in spellings]
+    def _read_again(self, sample: Sample, earlier: Forwarded | None, now: Forwarded) -> int:
+        """The old value leaves the history, so the turns behind it are read again."""
+        if earlier is None or earlier.per_turn is None or earlier.per_turn == now.per_turn:
+            return 0
+        at_user = earlier.per_turn[0] is Place.BESIDE_LAST and not self.policy.system_after_results
+        return sample.since_user if at_user else sample.since_change

@@ -1,33 +1,42 @@
-"""What a family remembers of its recent requests."""
+"""What is kept of a request, so that layouts can be tried on it."""
 
-from msgspec import Struct
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from proxy.rewrite.learn.tools import Spelling
+from proxy.rewrite.policy import Place
+from proxy.rewrite.tools import NO_TOOLS, ToolList
 
-NO_TOOLS = Spelling()
 
-
-class Sample(Struct, eq=False):
-    """The requests in a row of one conversation that had one text."""
+class Head(NamedTuple):
+    """What the engine reads before the turns. For a template in a user message, that message."""
 
     text: str
-    conversation: int
-    time: float = 0.0
-    """In seconds."""
-    certain: bool = True
-    """False if it may belong to another conversation, with the same turns."""
+    tools: ToolList = NO_TOOLS
+    first_message: int = 1
+    """How many pieces of the text are in the first system message."""
     before: int = 0
-    """For a user's message, a digest of the turns before it."""
-    first_message: int = 0
-    """How many pieces of the text are in the first system message. 0 for all."""
-    tools: Spelling = NO_TOOLS
-    shared: int = 0
-    """The length of the prefix that it shares, as sent, with a text of another family."""
+    """For a user message, a digest of all that comes before it."""
+
+
+@dataclass(eq=False, slots=True)
+class Sample:
+    """A request that opens a conversation, or whose head differs from the one that its conversation had.
+
+    Sizes are in characters.
+    """
+
+    head: Head
+    conversation: int
+    earlier: Head | None = None
+    """The head that its conversation had."""
+    closed: frozenset[Place] = frozenset()
+    ends_with_result: bool = False
     history: int = 0
-    """The size of the turns that the engine had read before its first request."""
+    """The turns that the engine has read before."""
+    since_change: int = 0
+    """Of those, the ones from the turn with which the earlier head came."""
+    since_user: int = 0
+    """The same, but from the user's last message at or before that turn."""
     new: int = 0
-    """The size of the other turns of that request, which are read whatever the layout."""
-    requests: int = 1
-    last_exchanges: int = 0
-    """The size of the exchange before the new turns, summed over its requests."""
-    takes_system_messages: bool = True
+    steady_turns: int = 0
+    """How many turns of users followed it in which nothing changed."""

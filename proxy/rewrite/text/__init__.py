@@ -1,1 +1,1 @@
-"""Reads the structure of one text. Nothing here knows of other requests."""
+"""Reads a text's structure and words. Nothing here knows of other requests."""

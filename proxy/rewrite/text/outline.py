@@ -1,277 +1,147 @@
-"""Parses a text into its lines, runs of lines and enclosed blocks, from punctuation and layout alone."""
+"""A text with its sentences, its units and its veto, and the units that must move for some of its text to move."""
 
 import re
-from collections import Counter
-from functools import cached_property
-from itertools import accumulate
-from typing import NamedTuple
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from proxy.rewrite import thresholds
-from proxy.rewrite.text import words
-from proxy.rewrite.text.pointers import Pointer, Titles, pointers_in, stems
-from proxy.rewrite.text.segments import COLONS, STOPS, Break, Segment, Splitter, Style, break_of, indent_of, style_of
+from xxhash import xxh3_64_intdigest
 
-_OPENING_TAG = re.compile(r"^<([^\W\d][\w:.-]*)[^<>]*(?<!/)>|<([^\W\d][\w:.-]*)[^<>]*(?<!/)>$")
-_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]*)[^<>]*>")
-_BANNER_END = re.compile(r"^\W*/|\bend\b", re.IGNORECASE)
-_BANNER_WORD = re.compile(r"\b(?!(?:begin|start|end|of)\b)\w+", re.IGNORECASE)
-WRAPPED_WORDS = 5
-MAX_WRAPPED = 1000  # characters
-_UNFRAMED = (Style.TEXT, Style.RECORD)
-_BRACKET = "{"
-_RULE = "rule:"
+from proxy.model.lazy import lazy
+from proxy.model.prompt import PIECE_BREAK
+from proxy.rewrite.text.units import Kind, Unit, units_of
+from proxy.rewrite.text.veto import Veto, veto_of
 
+Span = tuple[int, int]
 
-class Extent(NamedTuple):
-    """The indices of a first and a last segment."""
+SMALL_REST = 300  # characters of fixed text that go along with a change, to keep their unit whole
+SMALL_SHARE = 0.2  # of the prompt: a section with less fixed text keeps its subsections
+SHORT_LINE = 160
 
-    first: int
-    last: int
-
-    def union(self, other: "Extent") -> "Extent":
-        return Extent(min(self.first, other.first), max(self.last, other.last))
-
-    def holds(self, other: "Extent") -> bool:
-        return self.first <= other.first and other.last <= self.last
+_SENTENCE = re.compile(
+    rf"\S(?:[^\r\n{PIECE_BREAK}.!?。！？]++|[.!?](?! )|(?<!\S\S\S)[.!?]|[.!?](?= [a-z]))*+[.!?。！？]?"
+)
+_LABEL = re.compile(r"[^\d:：]{2,48}[:：]|[^\s\d]{1,24}+(?: [^\s\d]{1,24})?")
+_DIGITS = re.compile(r"\d+")
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-class Enclosure(NamedTuple):
-    """Text between two marks that belong together, with the marks."""
+def shape_of(text: str) -> int:
+    """A digest that is equal for texts that differ only in digits. They have one outline, so a clock costs no parse."""
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass").translate(_ZEROS))
 
-    extent: Extent
-    rigid: bool
-    """True for a fence, for JSON and for text between two rules. Nothing is taken out of these."""
+
+def label_of(sentence: str) -> str:
+    """Its start: up to a colon, or else the first two words. It has no digit."""
+    found = _LABEL.match(sentence)
+    return found[0].rstrip() if found else ""
 
 
 class Outline:
-    """Each list has one item for each segment. The last segment is empty, and holds the final whitespace."""
+    """Each property is computed when it is first needed."""
 
-    def __init__(self, text: str, splitter: Splitter | None = None) -> None:
-        self.text = text
-        self.segments = _unwrapped((splitter or Splitter()).split(text))
-        self.count = len(self.segments) - 1
-        self.texts = [segment for _, segment in self.segments]
-        self.ends = list(accumulate(len(space) + len(segment) for space, segment in self.segments))
-        breaks = {space: break_of(space) for space in {space for space, _ in self.segments}}
-        self.breaks = [Break.PIECE, *(breaks[space] for space, _ in self.segments[1:-1]), Break.PIECE]
-        """The break before each segment."""
-        self.lines = self._groups(Break.LINE)
-        self.paragraphs = self._groups(Break.PARAGRAPH)
-        styles = {line: style_of(self.texts[line.first]) for line in set(self.lines)}
-        self.styles = [styles[line] for line in self.lines]
-        """The style of each segment's line."""
-        self.enclosures = _Pairing(self).enclosures
-        """The enclosures around each segment, the innermost first."""
-        self.runs = self._runs()
-        """The list, table, tree or group of fields that each segment is in."""
+    def __init__(self, text: str, like: "Outline | None" = None) -> None:
+        """`like` is the outline of a text of the same shape."""
+        self.text, self._like = text, like
 
-    def start(self, index: int) -> int:
-        return self.ends[index] - len(self.texts[index])
+    def parse(self) -> None:
+        """Compute all of them now."""
+        _ = self.distinct, self.movable, self.veto
 
-    def size(self, extent: Extent) -> int:
-        return self.ends[extent.last] - self.start(extent.first)
+    @property
+    def is_parsed(self) -> bool:
+        return "veto" in self.__dict__
 
-    def of(self, extent: Extent) -> str:
-        return self.text[self.start(extent.first) : self.ends[extent.last]]
+    @lazy
+    def sentences(self) -> list[tuple[int, str]]:
+        """Each with its offset. The end of a line also ends a sentence."""
+        return [(found.start(), found[0].rstrip()) for found in _SENTENCE.finditer(self.text)]
 
-    def closes(self, index: int) -> bool:
-        """True if an enclosure ends with the segment."""
-        return any(enclosure.extent.last == index for enclosure in self.enclosures[index])
+    @lazy
+    def distinct(self) -> frozenset[str]:
+        return frozenset([sentence for _, sentence in self.sentences])
 
-    def leads_in(self, index: int) -> bool:
-        """True if the segment announces what follows it."""
-        text = self.texts[index]
-        if text.rstrip("*").endswith(COLONS):
-            return True
-        return self.styles[index] is Style.TEXT and bool(words.POINTS_FORWARD.search(text))
+    @lazy
+    def opening(self) -> str:
+        """The start of its first sentence, without digits."""
+        return _DIGITS.sub("", self.sentences[0][1][:SHORT_LINE]) if self.sentences else ""
 
-    @cached_property
-    def pointers_back(self) -> dict[int, Pointer]:
-        """By segment, each "above" and the like."""
-        if not any(map(words.POINTS_BACK.search, set(self.texts))):
-            return {}
-        return dict(pointers_in(self.texts[:-1], self.titles, list(map(self._ends_block, range(self.count)))))
+    @lazy
+    def units(self) -> tuple[Unit, ...]:
+        return self._like.units if self._like else units_of(self.text)
 
-    @cached_property
-    def titles(self) -> Titles:
-        found: dict[str, list[int]] = {}
-        for index in filter(self._is_title, range(self.count)):
-            for stem in stems(self.texts[index].split()[-1]):
-                found.setdefault(stem, []).append(index)
-        return found
+    @lazy
+    def veto(self) -> Veto:
+        return self._like.veto if self._like else veto_of(self.text)
 
-    @cached_property
-    def pieces(self) -> list[Extent]:
-        """The message or text part that each segment is in."""
-        return self._groups(Break.PIECE)
+    @lazy
+    def cue(self) -> int:
+        """Where a short last paragraph such as `Answer:` starts, which stays last. Without one, the text's length."""
+        lasts = [unit for unit in self.units[1:][-1:] if unit.kind is Kind.PARAGRAPH and self._is_short_line(unit)]
+        return lasts[0].start if lasts else len(self.text)
 
-    @cached_property
-    def headings(self) -> list[int]:
-        """The nearest heading at or before each segment, or -1."""
-        return list(accumulate((at if style is Style.HEADING else -1 for at, style in enumerate(self.styles)), max))
+    @lazy
+    def movable(self) -> dict[Span, Kind]:
+        """The whole units. A section, tag or field under a heading counts if no other heading has one of its name."""
+        found = {(unit.start, unit.end): unit.kind for unit in self.units}
+        parents: defaultdict[str, dict[int, list[Unit]]] = defaultdict(lambda: defaultdict(list))
+        sections = [unit for unit in self.units if unit.kind is Kind.SECTION]
+        for section in sections:
+            sections += [child for child in section.children if child.kind is Kind.SECTION]
+            for at, child in enumerate(section.children):
+                if self._may_leave(child, section, is_first=at == 0):
+                    parents[_DIGITS.sub("", child.name)][section.start].append(child)
+        only = [children for by_parent in parents.values() if len(by_parent) == 1 for children in by_parent.values()]
+        return found | {(child.start, child.end): child.kind for children in only for child in children}
 
-    @cached_property
-    def repeated_lead_ins(self) -> set[str]:
-        """The lines that end in a colon and stand under more than one heading."""
-        found = {(text, at) for text, at in zip(self.texts, self.headings, strict=False) if text.endswith(COLONS)}
-        return {text for text, headings in Counter(text for text, _ in found).items() if headings > 1}
+    def _may_leave(self, child: Unit, section: Unit, *, is_first: bool) -> bool:
+        if self.units == (section,):  # its heading is the title of the whole text
+            return child.kind is not Kind.PARAGRAPH or self._is_short_line(child)
+        # A heading names what comes first under it.
+        return child.kind is Kind.SECTION or (child.kind is not Kind.PARAGRAPH and not is_first)
 
-    def _is_title(self, index: int) -> bool:
-        text = self.texts[index]
-        is_frame = text.endswith(COLONS) or self.styles[index] in (Style.HEADING, Style.MARKER)
-        is_short = is_frame and len(text) <= thresholds.CAPTION and not self.closes(index)
-        return is_short and not (words.RULES.search(text) and " " in text)  # `Rules for the ticket:` names no ticket
+    def _is_short_line(self, unit: Unit) -> bool:
+        return unit.size <= SHORT_LINE and len(self.text[unit.start : unit.end].splitlines()) == 1
 
-    def _ends_block(self, index: int) -> bool:
-        run = self.runs[index]
-        return self.closes(index) or (run is not None and run.last == index and run != self.lines[index])
+    def whole_units(self, marks: Sequence[Span], prompt_size: int, *, sections_only: bool = False) -> list[Span]:
+        """The whole units that hold these spans, which are in order. `prompt_size` includes the tools."""
 
-    def _groups(self, at_least: Break) -> list[Extent]:
-        groups: list[Extent] = []
-        for end in range(1, self.count + 1):
-            if self.breaks[end] >= at_least:
-                groups += [Extent(len(groups), end - 1)] * (end - len(groups))
-        return groups
+        def find(units: Sequence[Unit]) -> Iterator[Span]:
+            for unit, count in _marked(units, marks):
+                children = _marked(unit.children, marks) if unit.kind is Kind.SECTION else []
+                kinds = {self.movable.get((child.start, child.end)) for child, _ in children}
+                rest = unit.size - sum(child.size for child, _ in children)
+                least = max(SMALL_REST, SMALL_SHARE * prompt_size * (Kind.SECTION in kinds))
+                may_leave = kinds == {Kind.SECTION} if sections_only else None not in kinds
+                if may_leave and sum(own for _, own in children) == count and rest > least:
+                    yield from find(unit.children)
+                else:
+                    yield unit.start, unit.end
 
-    def _runs(self) -> list[Extent | None]:
-        runs: list[Extent | None] = []
-        while (first := len(runs)) < self.count:
-            last, kind = self.lines[first].last, self._item_kind(first)
-            while kind and last + 1 < self.count and self._continues(first, kind, last + 1):
-                last = self.lines[last + 1].last
-            runs += [Extent(first, last) if kind else None] * (last - first + 1)
-        return runs
+        return list(find(self.units))
 
-    def _item_kind(self, index: int) -> Style | None:
-        """The kind of run that a line can be an item of. A bare line, such as a path, counts as a table's row."""
-        style, text = self.styles[index], self.texts[index]
-        if style in (Style.BULLET, Style.NUMBERED, Style.TABLE):
-            return style
-        if style not in _UNFRAMED or self.lines[index].last != index:
-            return None
-        if text.endswith(COLONS):
-            is_key = self.breaks[index + 1] is Break.LINE and self._indent(index + 1) > self._indent(index)
-            return Style.RECORD if is_key else None
-        if style is Style.RECORD:
-            return style
-        is_bare = not text.endswith(STOPS) and (text.count(" ") < 2 or "  " in text) and text.isascii()
-        return Style.TABLE if is_bare and not text.startswith("<") else None
+    def smallest_parts(self, marks: Sequence[Span], others: Sequence[Span]) -> list[Span]:
+        """As little around these spans as makes sense alone. It is kept apart from `others` where that is possible."""
 
-    def _continues(self, first: int, kind: Style, index: int) -> bool:
-        gap, is_deeper = self.breaks[index], self._indent(index) > self._indent(first)
-        if gap is Break.LINE:
-            return is_deeper or self._item_kind(index) is kind
-        is_list = kind in (Style.BULLET, Style.NUMBERED)
-        # After two blank lines, indented text is rather that of a program which did not dedent its string.
-        is_deeper = is_deeper and self.segments[index][0].count("\n") <= 2
-        return gap is Break.PARAGRAPH and is_list and (is_deeper or self.styles[index] is kind)
+        def find(units: Sequence[Unit]) -> Iterator[Span]:
+            for unit, count in _marked(units, marks):
+                own = marks[bisect_left(marks, (unit.start, 0)) : bisect_left(marks, (unit.end, 0))]
+                is_mixed = unit.kind is not Kind.LINE and bool(_marked([unit], others))
+                # In a tag that mostly changes, the rest may be equal by chance, as retrieved documents are.
+                size = sum(end - start for start, end in own)
+                if unit.size - size <= max(SMALL_REST, size * (unit.kind is Kind.TAG)) and not is_mixed:
+                    yield unit.start, unit.end
+                elif unit.kind is Kind.LINE:
+                    yield from own
+                elif sum(inner for _, inner in _marked(unit.children, marks)) == count:
+                    yield from find(unit.children)
+                else:
+                    yield unit.start, unit.end
 
-    def _indent(self, index: int) -> int:
-        space = self.segments[index][0]
-        return len(indent_of(space if index else "\n" + space))
+        return list(find(self.units))
 
 
-def _unwrapped(segments: list[Segment]) -> list[Segment]:
-    """Join each sentence that was wrapped over several lines."""
-    joined = segments[:1]
-    for space, text in segments[1:]:
-        before = joined[-1][1]
-        goes_on = text[:1].islower() and space.count("\n") == 1 and (before[-1].isalpha() or before[-1] == ",")
-        if (
-            goes_on
-            and before.count(" ") >= WRAPPED_WORDS
-            and len(before) < MAX_WRAPPED
-            and (style_of(text) is Style.TEXT or (text.endswith(":") and text.count(" ") > 1))
-        ):
-            joined[-1] = (joined[-1][0], before + space + text)
-        else:
-            joined.append((space, text))
-    return joined
-
-
-class _Pairing:
-    """Pairs opening marks with closing ones. A mark with no partner is plain text."""
-
-    MAX_DEPTH = 16
-    """Deeper enclosures count as plain text of the one around them."""
-
-    def __init__(self, outline: Outline) -> None:
-        self._outline = outline
-        self._open: list[tuple[str, int]] = []
-        self._open_names: Counter[str] = Counter()
-        self._found: list[Enclosure] = []
-        fences = self._fences()
-        index = 0
-        while index < outline.count:
-            if index in fences:
-                self._found.append(Enclosure(Extent(index, fences[index]), rigid=True))
-                index = fences[index]
-            else:
-                self._read(index)
-            index += 1
-        self.enclosures = self._nested()
-
-    def _fences(self) -> dict[int, int]:
-        """The last segment of each fence, by its first."""
-        outline, fences, opened = self._outline, {}, None
-        for index, text in enumerate(outline.texts[:-1]):
-            if outline.styles[index] is not Style.FENCE or outline.lines[index].first != index:
-                continue
-            if opened is None:
-                opened = index if text.count(text[:3]) == 1 or text.startswith(text[0] * 4) else None
-            elif outline.texts[opened].startswith(text):
-                fences[opened], opened = index, None
-        return fences
-
-    def _read(self, index: int) -> None:
-        text, style = self._outline.texts[index], self._outline.styles[index]
-        if "<" in text and (_OPENING_TAG.search(text) or _CLOSING_TAG.search(text)):
-            self._read_tags(index, text)
-        elif style is Style.RULE:
-            self._read_rule(index, text)
-        elif style is Style.MARKER and (name := " ".join(_BANNER_WORD.findall(text)).casefold()):
-            (self._close if _BANNER_END.search(text) else self._push)(name, index)
-        else:
-            if text[0] in "}]":
-                self._close(_BRACKET, index)
-            if text[-1] in "{[":
-                self._push(_BRACKET, index)
-
-    def _read_tags(self, index: int, text: str) -> None:
-        for tag in _OPENING_TAG.finditer(text):
-            self._push(f"<{tag[1] or tag[2]}", index)
-        for name in _CLOSING_TAG.findall(text):
-            self._close(f"<{name}", index)
-
-    def _read_rule(self, index: int, text: str) -> None:
-        """A rule right under a sentence opens a block. Any other parts sections or underlines a title."""
-        outline, name = self._outline, _RULE + text
-        is_under_a_sentence = outline.texts[index - 1].endswith(STOPS + COLONS)
-        if self._open_names[name]:
-            self._close(name, index)
-        elif outline.breaks[index] is outline.breaks[index + 1] is Break.LINE and is_under_a_sentence:
-            self._push(name, index)
-
-    def _push(self, name: str, index: int) -> None:
-        self._open.append((name, index))
-        self._open_names[name] += 1
-
-    def _close(self, name: str, index: int) -> None:
-        while self._open_names[name]:
-            other, first = self._open.pop()
-            self._open_names[other] -= 1
-            if other == name:
-                self._found.append(Enclosure(Extent(first, index), rigid=name.startswith((_BRACKET, _RULE))))
-                return
-
-    def _nested(self) -> list[tuple[Enclosure, ...]]:
-        waiting = sorted(self._found, key=lambda found: (-found.extent.first, found.extent.last))
-        nested: list[tuple[Enclosure, ...]] = []
-        around: tuple[Enclosure, ...] = ()
-        for index in range(self._outline.count):
-            while waiting and waiting[-1].extent.first == index:
-                around = (waiting.pop(), *around)[-self.MAX_DEPTH :]
-            nested.append(around)
-            if any(enclosure.extent.last == index for enclosure in around):
-                around = tuple(enclosure for enclosure in around if enclosure.extent.last > index)
-        return nested
+def _marked(units: Sequence[Unit], marks: Sequence[Span]) -> list[tuple[Unit, int]]:
+    """The units in which some of the spans start, each with their number."""
+    counts = ((unit, bisect_left(marks, (unit.end, 0)) - bisect_left(marks, (unit.start, 0))) for unit in units)
+    return [(unit, count) for unit, count in counts if count]

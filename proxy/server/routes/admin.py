@@ -1,4 +1,4 @@
-"""`/admin/`: the status page, and statistics, layouts and purging for the holder of the admin token."""
+"""`/admin/`: the status page, and statistics, layouts, approvals and purging for the holder of the admin token."""
 
 import hmac
 import re
@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ValidationError
 
 from proxy.cache.purges import Purges
+from proxy.config.rewrite import Approval
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import spellings
 from proxy.model.errors import EndReason, Failure
 from proxy.server.status import page_routes
+from proxy.server.status.decisions import DecisionDesk
 from proxy.server.status.report import StatusReport
 from proxy.store.base import Purge, Store
 from proxy.telemetry.workers import Workers
@@ -29,7 +32,9 @@ class PurgeOrder(msgspec.Struct, forbid_unknown_fields=True):
     everything: bool = False
 
 
-def admin_routes(settings: Settings, report: StatusReport, store: Store, purges: Purges, workers: Workers) -> APIRouter:
+def admin_routes(
+    settings: Settings, report: StatusReport, desk: DecisionDesk, store: Store, purges: Purges, workers: Workers
+) -> APIRouter:
     token = settings.admin_token.get_secret_value().encode() if settings.admin_token else b""
 
     async def check_on() -> None:
@@ -74,17 +79,51 @@ def admin_routes(settings: Settings, report: StatusReport, store: Store, purges:
 
     admin = APIRouter(dependencies=[Depends(check_on)])
     admin.include_router(page_routes())
+    router.include_router(_decision_routes(desk))
     admin.include_router(router)
     return admin
 
 
-async def _read_order(request: Request) -> PurgeOrder:
+def _decision_routes(desk: DecisionDesk) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/suggestions")
+    async def suggestions() -> Response:
+        return _json(await desk.listing())
+
+    @router.put("/approvals/{id}")
+    async def approve(id: str) -> Response:
+        return _json(await desk.approve(id))
+
+    @router.delete("/approvals/{id}")
+    async def revoke(id: str) -> Response:
+        await desk.revoke(id)
+        return _json({"id": id})
+
+    @router.post("/approvals")
+    async def add(request: Request) -> Response:
+        try:
+            approval = Approval.model_validate_json(await _read_body(request))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            problem = ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+            raise Failure(400, EndReason.INVALID_REQUEST, f"The body is not an approval: {problem}.") from None
+        return _json(await desk.add(approval))
+
+    return router
+
+
+async def _read_body(request: Request) -> bytes:
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > MAX_BODY:
             raise Failure(413, EndReason.REQUEST_TOO_LARGE, f"The body is larger than {MAX_BODY:,} bytes.")
+    return body
+
+
+async def _read_order(request: Request) -> PurgeOrder:
     try:
-        order = msgspec.json.decode(body or b"{}", type=PurgeOrder)
+        order = msgspec.json.decode(await _read_body(request) or b"{}", type=PurgeOrder)
     except ValueError as error:
         raise Failure(400, EndReason.INVALID_REQUEST, f"The body is not a purge: {error}.") from None
     if order.everything == (order.tenant is not None or order.model is not None):

@@ -7,12 +7,12 @@ from proxy.commands.verify.questions.scenes import Scene, Shape, exchange
 from proxy.dialects.registry import CHAT
 from proxy.model import wire
 from proxy.model.prompt import Json, Prompt, Scope
-from proxy.rewrite.apply.arrange import arrange
-from proxy.rewrite.apply.edits import rewrite_of
-from proxy.rewrite.form import Form, Move, TextForm
+from proxy.rewrite.edits import rewrite_of
+from proxy.rewrite.ordering import Move, Ordering, TextOrder, arrange
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import Place, Policy
 
+AFTER_RESULTS = Policy(frozenset(Place), system_after_results=True)
 CONVERSATIONS, TURNS = 3, 3
 LONG_ANSWER = "Here is what I found. " * 20
 
@@ -20,16 +20,18 @@ LONG_ANSWER = "Here is what I found. " * 20
 def moved(scene: Scene, request: Json, place: Place) -> Json:
     if place is Place.STAY:
         return request
-    prompt, form = _prompt(request), TextForm((Move(0, len(scene.block), place),))
-    rewrite = rewrite_of(prompt, Form(form), arrange(prompt.system_text, form), prompt.tools)
+    prompt, order = _prompt(request), TextOrder((Move(0, len(scene.block), place),))
+    rewrite = rewrite_of(prompt, Ordering(order), arrange(prompt.system_text, order), AFTER_RESULTS)
     return wire.overlay(request, CHAT.apply(request, rewrite))
 
 
 def chosen_place(shape: Shape, policy: Policy) -> Place:
     """Where the rewriter puts this shape's block, once it has seen a few conversations of several turns."""
     planner = Planner()
-    plans = [planner.step(Scope("", ""), _prompt(request), policy, now) for now, request in enumerate(_traffic(shape))]
-    moves = plans[-1].visit.form.moves if plans[-1].visit else ()
+    plans = [
+        planner.step(Scope("", ""), _prompt(request), policy, {}, now) for now, request in enumerate(_traffic(shape))
+    ]
+    moves = plans[-1].request.ordering.system.moves if plans[-1].request else ()
     return moves[0].place if moves else Place.STAY
 
 

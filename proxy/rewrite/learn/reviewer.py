@@ -51,7 +51,7 @@ class Reviewer:
     def running(self, tenant: str) -> asyncio.Future[None] | None:
         return self._running.get(tenant)
 
-    def start(self, tenant: str, reviews: Sequence[Review], conclude: Callable[[list[Verdict | None]], None]) -> bool:
+    def start(self, tenant: str, reviews: Sequence[Review], conclude: Callable[[list[Verdict]], None]) -> bool:
         """`conclude` is called on the event loop. Returns False if the reviews cannot be done now."""
         if tenant in self._running:
             return False
@@ -68,7 +68,7 @@ class Reviewer:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _run(
-        self, tenant: str, reviews: Sequence[Review], budget: Budget, conclude: Callable[[list[Verdict | None]], None]
+        self, tenant: str, reviews: Sequence[Review], budget: Budget, conclude: Callable[[list[Verdict]], None]
     ) -> None:
         seconds = MAX_SHARED_CHARGE  # what one that fails is charged
         try:
@@ -82,7 +82,7 @@ class Reviewer:
             self._total.charge(min(seconds, MAX_SHARED_CHARGE))
 
 
-def _conduct_all(reviews: Sequence[Review]) -> tuple[list[Verdict | None], float]:
+def _conduct_all(reviews: Sequence[Review]) -> tuple[list[Verdict], float]:
     """Also returns the CPU time. Beside a busy event loop a thread mostly waits, and waiting takes no core."""
     started = time.thread_time()
     return [conduct(review) for review in reviews], time.thread_time() - started

@@ -8,10 +8,9 @@ from itertools import accumulate, pairwise
 from cachetools import LRUCache
 
 from proxy.model.prompt import digest_of
-from proxy.rewrite import thresholds
-from proxy.rewrite.form import Span
-from proxy.rewrite.text.segments import skip_space
+from proxy.rewrite.text.outline import Span
 
+DOCUMENT_LENGTH = 80  # characters; items that are shorter on average are not taken for documents
 MAX_SEQUENCES = 20_000
 MAX_PARAGRAPHS = 10_000
 MAX_DOCUMENTS = 256
@@ -41,7 +40,7 @@ class DocumentIndex:
         `seed` tells this run from others, which come after another prefix.
         """
         documents = _labelled(text, run) or self._unlabelled(text, run)
-        if not 1 < len(documents) <= MAX_DOCUMENTS or run[1] - run[0] < thresholds.DOCUMENT_LENGTH * len(documents):
+        if not 1 < len(documents) <= MAX_DOCUMENTS or run[1] - run[0] < DOCUMENT_LENGTH * len(documents):
             return ()
         digests = [[digest_of(text[a:b]) for a, b in _paragraphs(text, document)] for document in documents]
         first = self._longest_known(digests, [end - start for start, end in documents], seed)
@@ -77,7 +76,7 @@ class DocumentIndex:
 
 
 def _labelled(text: str, run: Span) -> list[Span]:
-    start = skip_space(text, run[0])
+    start = _trimmed(text, run)[0]
     label = _LABEL.match(text, start, run[1])
     if label is None:
         return []
@@ -93,7 +92,8 @@ def _paragraphs(text: str, span: Span) -> list[Span]:
 
 
 def _trimmed(text: str, span: Span) -> Span:
-    return skip_space(text, span[0]), span[0] + len(text[span[0] : span[1]].rstrip())
+    own = text[span[0] : span[1]]
+    return span[1] - len(own.lstrip()), span[0] + len(own.rstrip())
 
 
 def _then(sequence: int, digest: int) -> int:

@@ -7,15 +7,16 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from proxy.model.prompt import Prompt, Scope, digest_of
-from proxy.rewrite import thresholds
-from proxy.rewrite.form import AS_SENT, TOOLS_AS_SENT, TextForm, ToolForm
+from proxy.rewrite.ordering import Ordering
 
-NAMESAKES = 8  # requests that are kept under one key
+DISTINCTIVE = 24  # characters of turns that are unlikely to come up in another conversation
+LOOK_BACK = 6  # earlier requests of a conversation that are looked for
+MAX_ALIKE = 8  # requests that are kept under one key
 MAX_KEYS = 60_000
 MAX_TEXT_SIZE = 48_000_000  # characters
 
 
-class Visit(Struct, frozen=True, omit_defaults=True, gc=False):
+class LastRequest(Struct, frozen=True, omit_defaults=True, gc=False):
     """What is remembered of a request: digests and offsets, and none of its text."""
 
     conversation: int
@@ -26,22 +27,23 @@ class Visit(Struct, frozen=True, omit_defaults=True, gc=False):
     tools: int
     head: int
     """The digest of its system text as it was forwarded, less what went to the last turn."""
-    form: TextForm = AS_SENT
-    tool_form: ToolForm = TOOLS_AS_SENT
+    ordering: Ordering = Ordering()
     notes: tuple[int, ...] = ()
     """The turns that are system messages."""
     turns: int = 0
     """How many are in `history`."""
-    anchor: int = -1
-    """As in its `Form`."""
-    opening: int = 0
-    """The digest of its turns before the first answer."""
+    changed_at: int = 0
+    """The turn with which its system text came."""
+    template: int = 0
+    """The digest of the text at `ordering.template_at`."""
+    result: tuple[int, int] = (0, 0)
+    """If it ends with a tool's result in JSON, two digests of that: of its characters in any order, and exact."""
 
 
 class Link(Struct, frozen=True):
     """How a request follows from an earlier one. The default is for one that opens a conversation."""
 
-    previous: Visit | None = None
+    previous: LastRequest | None = None
     new_from: int = 0
     """The first turn that came after the earlier request."""
     exact: bool = False
@@ -58,61 +60,55 @@ class Conversations:
     def __init__(self, *, sees_all: bool) -> None:
         """`sees_all` is false for one of several replicas."""
         self._sees_all = sees_all
-        self._visits: LRUCache[tuple[Scope, int], tuple[Visit, ...]] = LRUCache(MAX_KEYS)
+        self._requests: LRUCache[tuple[Scope, int], tuple[LastRequest, ...]] = LRUCache(MAX_KEYS)
         self._texts: LRUCache[tuple[Scope, int], str] = LRUCache(MAX_TEXT_SIZE, lambda text: len(text) + 300)
 
-    def link(self, scope: Scope, prompt: Prompt, elsewhere: Visit | None = None) -> Link:
+    def link(self, scope: Scope, prompt: Prompt, elsewhere: LastRequest | None = None) -> Link:
         """`elsewhere` is what another replica stored under the `stored_key` of the request before."""
-        for step, end in enumerate(islice(request_ends(prompt), thresholds.LOOK_BACK)):
-            visits = self._visits.get((scope, prompt.chain[end]), ())
-            if step == 0 and elsewhere and elsewhere not in visits:
-                visits = (*visits, elsewhere)
-            for key in _loose_keys(prompt, end) if not visits else ():
-                visits = visits or self._visits.get((scope, key), ())
-            if visits:
-                return self._link_to(visits, prompt, end, direct=step == 0)
+        for step, end in enumerate(islice(request_ends(prompt), LOOK_BACK)):
+            requests = self._requests.get((scope, prompt.chain[end]), ())
+            if step == 0 and elsewhere and elsewhere not in requests:
+                requests = (*requests, elsewhere)
+            for key in _loose_keys(prompt, end) if not requests else ():
+                requests = requests or self._requests.get((scope, key), ())
+            if requests:
+                return self._link_to(requests, prompt, end, direct=step == 0)
         return Link()
 
-    def texts(self, scope: Scope, link: Link) -> list[str]:
-        """The conversation's earlier system texts, as far as this process has them."""
-        digests = link.previous.systems if link.previous else ()
-        return list(filter(None, (self._texts.get((scope, digest)) for digest in digests)))
+    def earlier_text(self, scope: Scope, link: Link) -> str | None:
+        """The conversation's latest system text that this process has."""
+        digests = reversed(link.previous.systems) if link.previous else ()
+        return next(filter(None, (self._texts.get((scope, digest)) for digest in digests)), None)
 
-    def add(self, scope: Scope, prompt: Prompt, visit: Visit) -> None:
+    def add(self, scope: Scope, prompt: Prompt, request: LastRequest) -> None:
         if not prompt.turns:
             return
-        for key in (visit.history, *_loose_keys(prompt, visit.turns - 1)):
+        end = request.turns - 1
+        # A user message that follows another message of the client is often a reminder, which does not come back.
+        has_reminder = end > 0 and prompt.turns[end].role == "user" and prompt.turns[end - 1].role in ("user", "tool")
+        for key in (request.history, *prompt.chain[end - 1 : end if has_reminder else 0], *_loose_keys(prompt, end)):
             others = [
                 old
-                for old in self._visits.get((scope, key), ())
-                if old.systems[-1] != visit.systems[-1] or old.history != visit.history
+                for old in self._requests.get((scope, key), ())
+                if old.systems[-1] != request.systems[-1] or old.history != request.history
             ]
-            self._visits[scope, key] = (*others[1 - NAMESAKES :], visit)
+            self._requests[scope, key] = (*others[1 - MAX_ALIKE :], request)
         if prompt.system_text and len(prompt.system_text) < MAX_TEXT_SIZE // 16:
             self._texts[scope, prompt.system_digest] = prompt.system_text
 
     def forget(self, covers: Callable[[Scope], bool]) -> None:
-        for cache in (self._visits, self._texts):
+        for cache in (self._requests, self._texts):
             for key in [key for key in cache if covers(key[0])]:
                 del cache[key]
 
-    def _link_to(self, visits: Sequence[Visit], prompt: Prompt, end: int, *, direct: bool) -> Link:
-        same = [visit for visit in visits if visit.systems[-1] == prompt.system_digest]
-        previous = (same or visits)[-1]
+    def _link_to(self, requests: Sequence[LastRequest], prompt: Prompt, end: int, *, direct: bool) -> Link:
+        same = [request for request in requests if request.systems[-1] == prompt.system_digest]
+        previous = (same or requests)[-1]
         exact = previous.history == prompt.chain[end]
         said = sum(len(turn.text) for turn in prompt.turns[max(end - 2, 0) : end + 1])
-        is_alone = len({visit.conversation for visit in visits}) == 1 and (end > 0 or self._sees_all)
-        certain = (bool(same) and exact) or (is_alone and said >= thresholds.DISTINCTIVE)
+        is_alone = len({request.conversation for request in requests}) == 1 and (end > 0 or self._sees_all)
+        certain = (bool(same) and exact) or (is_alone and said >= DISTINCTIVE)
         return Link(previous, end + 1, exact, certain, direct)
-
-
-def opening_length(prompt: Prompt) -> int:
-    """How many turns come before the first answer."""
-    return next((at for at, turn in enumerate(prompt.turns) if turn.role == "assistant"), len(prompt.turns))
-
-
-def opening_digest(prompt: Prompt) -> int:
-    return prompt.chain[length - 1] if (length := opening_length(prompt)) else 0
 
 
 def request_ends(prompt: Prompt) -> Iterator[int]:
@@ -134,7 +130,7 @@ def _loose_keys(prompt: Prompt, end: int) -> Iterator[int]:
     The turn before it has one too, since the last may come back without a reminder or retrieved text that it had.
     """
     for back, turn in enumerate(reversed(prompt.turns[max(end - 1, 0) : end + 1])):
-        if len(turn.text) >= thresholds.DISTINCTIVE:
+        if len(turn.text) >= DISTINCTIVE:
             yield turn.digest(back + 1)
 
 

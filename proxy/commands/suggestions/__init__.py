@@ -1,0 +1,1 @@
+"""`warmfront suggestions`, `approve`, `revoke` and `pin`, which talk to a running Warmfront."""

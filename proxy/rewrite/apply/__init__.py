@@ -1,1 +1,0 @@
-"""Turns what was learned into edits of one request. Pure: no clock, no store, no engine."""

@@ -1,0 +1,165 @@
+"""Divides a text into lines, and finds the pairs of lines that enclose others: tags, code fences and delimiters."""
+
+import re
+from collections import defaultdict
+from enum import Enum, auto
+from typing import NamedTuple
+
+from proxy.model.prompt import PIECE_BREAK
+
+TITLE_LENGTH = 80  # characters
+PLAIN_TITLE_RANK = 7  # below every Markdown heading
+COLONS = (":", "：")
+
+_LINE = re.compile(rf"\S[^\r\n{PIECE_BREAK}]*")
+_SENTENCE_END = re.compile(r"[.!?。！？।؟…][\"'”’)*_]*$")
+_HEADING = re.compile(r"(#{1,6})[ \t]")
+_PLAIN_TITLE = re.compile(r"\*\*[^*]+\*\*|【[^】]+】|\[[^\]:]+\]|[^\W\d_][^\d:：]{3,}")
+_ITEM = re.compile(r"(?:[-*+•◦▪–]|\(?\w{1,2}[.)])[ \t]|[|・\[{}\]]")
+_FIELD = re.compile(r"[^.!?:：]{1,48}(?::\**[ \t]|：)\s*\S(?!.*[.!?。] +\w)")
+_FENCE = re.compile(r"`{3,}|~{3,}|\"\"\"|'''")
+_RULE = re.compile(r"([-=_*~#═─━<>])\1{2,}")
+_OPENING_TAG = re.compile(r"^<([^\W\d][\w:.-]*)[^<>]{0,400}(?<!/)>|<([^\W\d][\w:.-]*)[^<>]{0,400}(?<!/)>$")
+_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]*)")
+_DELIMITER = re.compile(r"([-=*#<\[({ ]*)(?:(begin|start)\b|(end\b|/))?(?: of\b)?[ _]*(.*?)[-=*#>\])}: ]*", re.I)
+
+
+class Line(NamedTuple):
+    """A line that is not blank, without the whitespace around it."""
+
+    start: int
+    text: str
+    gap: str
+    """The whitespace before it."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def follows_blank(self) -> bool:
+        return self.gap.count("\n") > 1 or self.gap.count("\r") > 1 or self.starts_piece
+
+    @property
+    def starts_piece(self) -> bool:
+        return PIECE_BREAK in self.gap or len(self.gap) == self.start
+
+    @property
+    def is_indented(self) -> bool:
+        return self.gap.endswith((" ", "\t"))
+
+    @property
+    def is_item(self) -> bool:
+        """True for a line of a list, a table or a JSON value."""
+        return bool(_ITEM.match(self.text))
+
+    @property
+    def is_field(self) -> bool:
+        """True for a label with its value, such as `Time: 09:30`."""
+        return bool(_FIELD.match(self.text)) and not self.text.endswith(COLONS)
+
+    @property
+    def is_label(self) -> bool:
+        """True for a few words that are no sentence, and so may name the text below them."""
+        is_short = len(self.text) <= TITLE_LENGTH
+        return is_short and not (_SENTENCE_END.search(self.text) or self.is_field or self.is_item)
+
+
+class Enclosure(Enum):
+    TAG = auto()
+    FENCE = auto()
+    DELIMITERS = auto()
+    """Such as two rows of dashes, or `[STATE]` and `[/STATE]`."""
+
+
+Pairs = dict[int, tuple[int, Enclosure]]
+"""For each line that opens an enclosure, the line that closes it."""
+
+
+def lines_of(text: str) -> list[Line]:
+    lines, end = [], 0
+    for found in _LINE.finditer(text):
+        lines.append(line := Line(found.start(), found[0].rstrip(), text[end : found.start()]))
+        end = line.end
+    return lines
+
+
+def pairs_in(lines: list[Line]) -> Pairs:
+    """A tag that is never closed encloses nothing, since prose often mentions one."""
+    pairs: Pairs = {}
+    opened: defaultdict[tuple[Enclosure, str], list[int]] = defaultdict(list)
+    at = 0
+    while at < len(lines):
+        if (end := _fence_end(lines, at)) > at:
+            pairs[at], at = (end, Enclosure.FENCE), end + 1
+            continue
+        text = lines[at].text
+        if "<" in text and (tag := _OPENING_TAG.search(text)):
+            opened[Enclosure.TAG, tag[1] or tag[2]].append(at)
+        closed = [(Enclosure.TAG, name) for name in _CLOSING_TAG.findall(text)] if "</" in text else []
+        if len(text) <= TITLE_LENGTH and (delimiter := _delimiter(lines, at)):
+            name, may_open, may_close = delimiter
+            if may_close and opened[Enclosure.DELIMITERS, name]:
+                closed.append((Enclosure.DELIMITERS, name))
+            elif may_open:
+                opened[Enclosure.DELIMITERS, name].append(at)
+        for key in closed:
+            if opened[key]:
+                pairs[opened[key].pop()] = at, key[0]
+        at += 1
+    return pairs
+
+
+def heading_at(lines: list[Line], at: int) -> tuple[int, int] | None:
+    """The rank of the heading that starts at this line, and its last line."""
+    line = lines[at]
+    if marks := _HEADING.match(line.text):
+        return len(marks[1]), at
+    if not line.follows_blank or len(line.text) > TITLE_LENGTH:
+        return None
+    below = [own.text for own in lines[at + 1 : at + 3]]
+    if _is_rule(line.text):
+        return (1, at + 2) if below[1:] == [line.text] and len(below[0]) <= TITLE_LENGTH else None
+    if below and _is_underline(lines, at + 1):
+        return 1 if below[0][0] == "=" else 2, at + 1
+    is_marked = line.text[0] in "*【[" or (line.text.isupper() and line.is_label)
+    return (PLAIN_TITLE_RANK, at) if is_marked and _PLAIN_TITLE.fullmatch(line.text) else None
+
+
+def _fence_end(lines: list[Line], at: int) -> int:
+    """The last line of the fence that opens at this one. One that is never closed ends with its piece."""
+    opening = _FENCE.match(lines[at].text)
+    if opening is None or opening[0] in lines[at].text[opening.end() :]:
+        return at
+    for end in range(at + 1, len(lines)):
+        if lines[end].starts_piece:
+            return end - 1
+        if lines[end].text.endswith(opening[0]):
+            return end
+        if lines[end].text.startswith(opening[0]) and lines[at].text == opening[0]:
+            return at  # this one opens a fence, so the first closed one that opened in the middle of a line
+    return len(lines) - 1
+
+
+def _delimiter(lines: list[Line], at: int) -> tuple[str, bool, bool] | None:
+    """The name that pairs this line with another, whether it may open, and whether it may close."""
+    text = lines[at].text
+    if _is_rule(text):
+        if at and _is_underline(lines, at):
+            return None
+        touches_next = at + 1 < len(lines) and not lines[at + 1].follows_blank
+        return text.replace(">", "<"), touches_next or (at > 0 and lines[at - 1].text.endswith(COLONS)), True
+    if text[0] not in "-=*#<[({BbSsEe" or not (found := _DELIMITER.fullmatch(text)):
+        return None
+    decoration, begins, ends, name = found.groups()
+    return name.casefold(), bool(begins or decoration) and not ends, bool(ends)
+
+
+def _is_rule(text: str) -> bool:
+    return bool(_RULE.fullmatch(text))
+
+
+def _is_underline(lines: list[Line], at: int) -> bool:
+    title, rule = lines[at - 1], lines[at]
+    is_title = title.follows_blank and title.is_label and not title.text.endswith(COLONS)
+    return is_title and not rule.follows_blank and rule.text[0] in "=-" and _is_rule(rule.text)

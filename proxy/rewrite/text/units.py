@@ -1,0 +1,188 @@
+"""Divides a text into the units that may move: sections, tags and paragraphs, and below those, blocks and lines.
+
+It reads punctuation alone, but for the few words by which a paragraph points at its neighbour. Where the structure is
+in doubt, it makes the larger unit.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from proxy.rewrite.text.languages import POINTS_AT_NEIGHBOUR
+from proxy.rewrite.text.lines import COLONS, Enclosure, Line, heading_at, lines_of, pairs_in
+
+MAX_DEPTH = 8  # of tags in tags; deeper ones are not divided
+NOTE_LENGTH = 300  # characters of a paragraph that may be a remark on its neighbour
+
+
+class Kind(Enum):
+    SECTION = auto()
+    """From a heading to the next of its rank."""
+    TAG = auto()
+    """With its lead-in. Text between delimiters counts too."""
+    FIELD = auto()
+    """A line such as `Time: 09:30` that is a paragraph of its own."""
+    PARAGRAPH = auto()
+    """With the list, table or fence that follows it."""
+    BLOCK = auto()
+    """A list, a table or a fence with its lead-in, or one item of a list."""
+    LINE = auto()
+    """A line of prose. Its parts are its sentences."""
+
+
+class Unit(NamedTuple):
+    kind: Kind
+    start: int
+    end: int
+    children: tuple["Unit", ...] = ()
+    """They leave out its heading, its lead-in and its marks, which cannot move without the rest."""
+    name: str = ""
+    """Its heading, its opening tag or its label."""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+
+class _Block(NamedTuple):
+    """One line, or the lines of a heading or an enclosure."""
+
+    first: int
+    last: int
+    enclosure: Enclosure | None = None
+    rank: int = 0
+    """Of a heading."""
+
+    @property
+    def is_tag(self) -> bool:
+        return self.enclosure in (Enclosure.TAG, Enclosure.DELIMITERS)
+
+    @property
+    def is_line(self) -> bool:
+        return self.enclosure is None and not self.rank
+
+
+def units_of(text: str) -> tuple[Unit, ...]:
+    lines = lines_of(text)
+    return _Parser(lines).units(0, len(lines), depth=0)
+
+
+class _Parser:
+    def __init__(self, lines: list[Line]) -> None:
+        self._lines, self._pairs = lines, pairs_in(lines)
+
+    def units(self, first: int, end: int, depth: int) -> tuple[Unit, ...]:
+        """The units in a range of lines, with each paragraph under its heading."""
+        # The rank, the heading and the children of each open section. The text itself has rank 0.
+        sections: list[tuple[int, Unit, list[Unit]]] = [(0, Unit(Kind.SECTION, 0, 0), [])]
+
+        def close(rank: int) -> None:
+            while sections[-1][0] >= rank:
+                _, heading, children = sections.pop()
+                last = children[-1] if children else heading
+                sections[-1][2].append(heading._replace(end=last.end, children=tuple(children)))
+
+        paragraphs = self._paragraphs(first, end)
+        for blocks in paragraphs:
+            opening, last = self._lines[blocks[0].first], self._lines[blocks[-1].last]
+            is_cue = blocks is paragraphs[-1] and blocks[0].first == blocks[-1].last and last.text.endswith(COLONS)
+            if (opening.starts_piece and sections[-1][2]) or is_cue:
+                close(1)
+            if rank := blocks[-1].rank:
+                close(rank)
+                name = " ".join(line.text for line in self._lines[blocks[-1].first : blocks[-1].last + 1])
+                sections.append((rank, Unit(Kind.SECTION, opening.start, last.end, (), name), []))
+            else:
+                sections[-1][2].append(self._paragraph(blocks, depth))
+        close(1)
+        return tuple(sections[0][2])
+
+    def _blocks(self, first: int, end: int) -> list[_Block]:
+        blocks, at = [], first
+        while at < end:
+            pair, heading = self._pairs.get(at), heading_at(self._lines, at)
+            pair = pair if pair and pair[0] < end else None
+            if heading and heading[1] < end and (pair is None or pair[0] <= heading[1]):
+                blocks.append(_Block(at, heading[1], rank=heading[0]))
+            else:
+                blocks.append(_Block(at, *pair) if pair else _Block(at, at))
+            at = blocks[-1].last + 1
+        return blocks
+
+    def _paragraphs(self, first: int, end: int) -> list[list[_Block]]:
+        """A heading ends its paragraph, so all before it there is its lead-in."""
+        paragraphs: list[list[_Block]] = []
+        for block in self._blocks(first, end):
+            is_first_in_section = len(paragraphs) > 1 and paragraphs[-2][-1].rank > 0
+            if paragraphs and self._continues(paragraphs[-1], block) and not (block.rank and is_first_in_section):
+                paragraphs[-1].append(block)
+            else:
+                paragraphs.append([block])
+        joined = paragraphs[:1]
+        for blocks in paragraphs[1:]:
+            if not joined[-1][-1].rank and self._is_remark(blocks):
+                joined[-1] += blocks
+            else:
+                joined.append(blocks)
+        return joined
+
+    def _continues(self, paragraph: list[_Block], block: _Block) -> bool:
+        before, above, line = paragraph[-1], self._lines[paragraph[-1].last], self._lines[block.first]
+        if before.rank or before.is_tag:
+            return False
+        if above.text.endswith(COLONS):
+            return True
+        is_alone = len(paragraph) == 1 and before.is_line and not above.is_field
+        if block.rank:
+            return is_alone and above.is_label and not line.follows_blank
+        if is_alone and above.is_label:
+            return True
+        if block.is_tag:
+            return is_alone and (not line.follows_blank or self._is_remark(paragraph))
+        return not line.follows_blank or (not line.starts_piece and self._is_listed(block, before))
+
+    def _is_listed(self, block: _Block, before: _Block) -> bool:
+        """True for a fence, an item, or an indented line that goes on from one."""
+        line, above = self._lines[block.first], self._lines[before.last]
+        goes_on = line.is_indented and (not line.follows_blank or above.is_item)
+        return block.enclosure is Enclosure.FENCE or line.is_item or goes_on
+
+    def _is_remark(self, blocks: list[_Block]) -> bool:
+        """True for one short line that speaks of its neighbour, as in "This list may be old"."""
+        line = self._lines[blocks[0].first]
+        is_short = len(blocks) == 1 and blocks[0].is_line and len(line.text) <= NOTE_LENGTH
+        return is_short and not line.text.endswith(COLONS) and bool(POINTS_AT_NEIGHBOUR.match(line.text))
+
+    def _paragraph(self, blocks: list[_Block], depth: int) -> Unit:
+        whole, line = self._unit(Kind.PARAGRAPH, blocks), self._lines[blocks[0].first]
+        if blocks[0].first == blocks[-1].last and (blocks[0].is_tag or line.is_field):
+            return whole._replace(kind=Kind.FIELD, name=line.text.replace("：", ":").replace(">", ":").split(":")[0])
+        if tag := next((block for block in blocks if block.is_tag), None):
+            inside = self.units(tag.first + 1, tag.last, depth + 1) if depth < MAX_DEPTH else ()
+            return whole._replace(kind=Kind.TAG, children=inside, name=self._lines[tag.first].text)
+        runs = [[blocks[0]]]
+        for block in blocks[1:]:
+            before = runs[-1][-1]
+            if self._lines[before.last].text.endswith(COLONS) or self._is_listed(block, before):
+                runs[-1].append(block)
+            else:
+                runs.append([block])
+        return whole._replace(children=tuple(map(self._run, runs)))
+
+    def _run(self, blocks: list[_Block]) -> Unit:
+        """A line, or a block. Of a block, only the bullets after the first may move alone: numbers give an order."""
+        first = self._lines[blocks[0].first]
+        if len(blocks) == 1 and blocks[0].is_line and not first.text.endswith(COLONS):
+            return self._unit(Kind.LINE, blocks)
+        items: list[list[_Block]] = []
+        for block in blocks:
+            line = self._lines[block.first]
+            if items and (line.is_indented or not line.is_item):
+                items[-1].append(block)
+            else:
+                items.append([block])
+        after_lead_in = items[1 if first.is_item else 2 :]
+        bullets = [item for item in after_lead_in if self._lines[item[0].first].text[0] in "-*+•◦▪–"]
+        return self._unit(Kind.BLOCK, blocks)._replace(children=tuple(self._unit(Kind.BLOCK, own) for own in bullets))
+
+    def _unit(self, kind: Kind, blocks: list[_Block]) -> Unit:
+        return Unit(kind, self._lines[blocks[0].first].start, self._lines[blocks[-1].last].end)
