@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from proxy.config.rewrite import RewriteOptions
 from proxy.dialects.registry import CHAT
-from proxy.model.prompt import Json, Scope
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Json, Scope
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import policy_for
 

@@ -12,7 +12,9 @@ from loadtests.prose import paragraph, system_prompt
 from loadtests.tokenizing_chats import Json, said
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT
-from proxy.model.prompt import Scope
+from proxy.engines.info import EngineInfo
+from proxy.engines.profiles import VLLM
+from proxy.prompt.parts import Scope
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.encoder import Encoder
@@ -20,8 +22,6 @@ from proxy.tokens.engine_call import UNKNOWN_MODEL, EngineCall, ServedModel
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.service import TokenService
 from proxy.tokens.tokenizer import Tokenizer, load
-from proxy.upstream.info import EngineInfo
-from proxy.upstream.profiles import VLLM
 
 SCOPE = Scope("tenant", "model")
 TURNS = 15

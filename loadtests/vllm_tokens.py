@@ -21,7 +21,7 @@ import httpx
 
 from loadtests.prose import paragraph, system_prompt
 from loadtests.tokenizing_chats import Json, converse, said, varied_chats
-from tests.support.proxy import CHAT, Proxy, content_of, in_process
+from testkit.proxy import CHAT, Proxy, content_of, in_process
 
 
 @dataclass

@@ -22,6 +22,12 @@ from proxy.config.redis_address import parse_address
 from proxy.config.redis_client import connect
 from proxy.config.settings import Settings
 from proxy.dialects.registry import CHAT, DIALECTS
+from proxy.engines.dispatch import Dispatcher
+from proxy.engines.engine import Engine
+from proxy.engines.fleet import Fleet
+from proxy.engines.idle import IdleQueues
+from proxy.engines.observers import UsageObserver
+from proxy.engines.routing import Router
 from proxy.model.errors import Failure
 from proxy.pipeline.forward import Forwarder
 from proxy.pipeline.parse import RequestParser
@@ -29,7 +35,6 @@ from proxy.pipeline.recent import RecentRequests
 from proxy.pipeline.send import EngineSender
 from proxy.pipeline.serve import Pipeline
 from proxy.rewrite.service import Rewriter
-from proxy.rewrite.traits.service import ModelTraits
 from proxy.savings.service import Savings
 from proxy.server.body_budget import BodyBudget
 from proxy.server.endpoint import Application, Endpoint, Handler
@@ -49,22 +54,17 @@ from proxy.store.background import BackgroundTasks
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 from proxy.store.redis import RedisStore
+from proxy.store.workers import Workers
 from proxy.telemetry.logs import Log
 from proxy.telemetry.metrics import MULTIPROCESS_FOLDER, Metrics
 from proxy.telemetry.recorder import Recorder
 from proxy.telemetry.reporter import Reporter
 from proxy.telemetry.traces import Traces, traces_wanted
-from proxy.telemetry.workers import Workers
 from proxy.tenants.auth import Authenticator
 from proxy.tenants.ownership import Ownership
 from proxy.tenants.quotas import Quotas
 from proxy.tokens.service import TokenService
-from proxy.upstream.dispatch import Dispatcher
-from proxy.upstream.engine import Engine
-from proxy.upstream.fleet import Fleet
-from proxy.upstream.idle import IdleQueues
-from proxy.upstream.observers import UsageObserver
-from proxy.upstream.routing import Router
+from proxy.traits.service import ModelTraits
 
 logger = logging.getLogger("warmfront")
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.engine import ScriptedEngine
-from tests.support.proxy import in_process, in_thread
-from tests.support.redis_server import RedisServer
+from testkit.engine import ScriptedEngine
+from testkit.proxy import in_process, in_thread
+from testkit.redis_server import RedisServer
 
 
 @pytest.fixture(autouse=True)

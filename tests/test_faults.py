@@ -2,7 +2,7 @@
 
 from loadtests.faults.engines import FAULTS
 from loadtests.faults.run import PATHS, run
-from tests.support.proxy import in_thread
+from testkit.proxy import in_thread
 
 EVERY_FAULT = {*FAULTS, "hidden abort", "restart", "Redis frozen"} - {"none"}
 MAX_SECONDS = 60

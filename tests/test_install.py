@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from loadtests import prose
-from tests.support.programs import require
-from tests.support.proxy import content_of
-from tests.support.serving import eventually
+from testkit.programs import require
+from testkit.proxy import content_of
+from testkit.serving import eventually
 
 CHECKOUT = Path(__file__).parents[1]
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

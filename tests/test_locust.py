@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.engine import chunk, event
-from tests.support.serving import eventually
+from testkit.engine import chunk, event
+from testkit.serving import eventually
 
 CHECKOUT = Path(__file__).parents[1]
 

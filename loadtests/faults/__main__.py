@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from loadtests.faults.run import run
 from loadtests.gateway.processes import conclude
-from tests.support.proxy import Proxy, in_process
+from testkit.proxy import Proxy, in_process
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 
 from loadtests.faults import wire
-from tests.support.engine import EngineCall, ScriptedEngine
+from testkit.engine import EngineCall, ScriptedEngine
 
 TENANT_HEADER = "x-sent-by"  # Warmfront passes it on and does not read it
 WORDS = 4

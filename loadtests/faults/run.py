@@ -14,8 +14,8 @@ import httpx
 
 from loadtests.faults import wire
 from loadtests.faults.engines import TENANT_HEADER, FaultyEngine, Ledger
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from testkit.proxy import Proxy
+from testkit.redis_server import RedisServer
 
 TENANTS = ("red", "green", "blue")
 QUESTIONS = [f"question {number}" for number in range(3)]

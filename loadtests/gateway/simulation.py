@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from loadtests.gateway.blocks import Blocks, render
 from loadtests.gateway.workloads import WORKLOADS, Conversation, Traffic, Workload
-from proxy.model.prompt import Prompt, Scope, Tail, Turn
+from proxy.engines.admission import ConcurrencyLimiter
+from proxy.engines.routing import Router
+from proxy.prompt.parts import Prompt, Scope, Tail, Turn
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.admission import ConcurrencyLimiter
-from proxy.upstream.routing import Router
 
 ENGINES = 4
 CACHED_SHARE = 0.75  # of the conversations' text, which all caches together can hold

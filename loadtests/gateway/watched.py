@@ -26,8 +26,8 @@ SMALL_BOUNDS = {
     "proxy.rewrite.knowledge.MAX_FORMS": 64,
     "proxy.rewrite.knowledge.MAX_SCOPES": 64,
     "proxy.rewrite.knowledge.MAX_SIZE": 2_000_000,
-    "proxy.rewrite.learn.causes.MAX_SEEN": 128,
-    "proxy.rewrite.learn.causes.MAX_SENTENCES": 128,
+    "proxy.rewrite.causes.MAX_SEEN": 128,
+    "proxy.rewrite.causes.MAX_SENTENCES": 128,
     "proxy.rewrite.learn.conversations.MAX_KEYS": 1000,
     "proxy.rewrite.learn.conversations.MAX_TEXT_SIZE": 1_000_000,
     "proxy.rewrite.learn.documents.MAX_PARAGRAPHS": 256,
@@ -36,7 +36,7 @@ SMALL_BOUNDS = {
     "proxy.savings.comparison.MEMORY": 200_000,
     "proxy.tokens.overflow.MAX_REMEMBERED": 64,
     "proxy.tokens.prediction.MAX_SCOPES": 64,
-    "proxy.upstream.routing.LOCAL_BYTES": 200_000,
+    "proxy.engines.routing.LOCAL_BYTES": 200_000,
 }
 
 

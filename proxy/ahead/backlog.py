@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Prefix
 from proxy.ahead.prefix import Parts, shared_size, size_of
-from proxy.model.prompt import Prompt
+from proxy.engines.info import Retention
 from proxy.model.request import ParsedRequest
-from proxy.upstream.info import Retention
+from proxy.prompt.parts import Prompt
 
 MAX_JOBS = 16
 USUAL_TOKEN = 4.0  # characters

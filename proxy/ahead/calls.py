@@ -7,12 +7,12 @@ from proxy.ahead.backlog import Job
 from proxy.ahead.prefix import size_of
 from proxy.ahead.steps import cut
 from proxy.dialects.caps import FEWEST_TOKENS, with_limit
+from proxy.engines.engine import Engine
 from proxy.model.body import RequestBody
-from proxy.model.template import TemplateShape
 from proxy.model.wire import overlay
 from proxy.pipeline.rewrite import RewrittenPrompt
 from proxy.pipeline.send import EngineSender
-from proxy.upstream.engine import Engine
+from proxy.prompt.template import TemplateShape
 
 OF_ONE_REQUEST = ("x-request-id", "idempotency-key", "traceparent", "tracestate")
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from proxy.cache.policy import CACHE_CONTROL
 from proxy.model.dialect import Dialect
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json, Prompt, Scope, Turn
 from proxy.model.request import ParsedRequest
+from proxy.prompt.parts import Json, Prompt, Scope, Turn
 
 MAX_BODY = 2 << 20
 

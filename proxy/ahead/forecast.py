@@ -7,9 +7,9 @@ from typing import NamedTuple
 from proxy.ahead.backlog import Backlog, Job, jobs_for
 from proxy.ahead.exchange import Exchange
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Predictor, Preview
-from proxy.model.prompt import Scope
 from proxy.model.request import ParsedRequest
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Scope
+from proxy.prompt.template import TemplateShape
 
 
 class Target(NamedTuple):

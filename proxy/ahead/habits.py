@@ -9,7 +9,7 @@ from proxy.ahead.exchange import Exchange
 from proxy.ahead.prefix import MARKUP, size_of
 from proxy.ahead.trim import Trim
 from proxy.ahead.window import History, Slide, Window, fit
-from proxy.model.prompt import Json, Prompt, Turn
+from proxy.prompt.parts import Json, Prompt, Turn
 
 MAX_SLIDES = 32
 MAX_TURNS = 400  # of a history whose slide is learned

@@ -17,9 +17,9 @@ from proxy.ahead.habits import Habits, last_answer
 from proxy.ahead.prefix import Parts, shared_size, size_of
 from proxy.ahead.score import LEAST_CONTINUED, Score
 from proxy.model.dialect import Dialect
-from proxy.model.prompt import AddContext, Edit, InsertSystem, Json, Prompt, Rewrite, Scope
-from proxy.model.template import TemplateShape
 from proxy.model.wire import overlay
+from proxy.prompt.parts import AddContext, Edit, InsertSystem, Json, Prompt, Rewrite, Scope
+from proxy.prompt.template import TemplateShape
 
 LIFETIME = 600.0  # seconds for which a request is held, and its credential with it
 MAX_PREDICTIONS = 256

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import Turn
+from proxy.prompt.parts import Turn
+from proxy.prompt.prefixes import common_length
 
 Parts = Sequence[Turn]
 MARKUP = 16  # what a template puts around a message, about four tokens

@@ -12,17 +12,17 @@ from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.predict import LIFETIME
 from proxy.ahead.prefix import Parts
 from proxy.dialects.shapes import decode_object
+from proxy.engines.engine import Engine
+from proxy.engines.idle import IdleQueue, Turn, Work
+from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Unavailable, status_error
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Prompt
 from proxy.model.request import ParsedRequest
-from proxy.model.template import TemplateShape
 from proxy.pipeline.send import EngineSender
-from proxy.rewrite.traits.service import ModelTraits
+from proxy.prompt.parts import Prompt
+from proxy.prompt.template import TemplateShape
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
-from proxy.upstream.idle import IdleQueue, Turn, Work
-from proxy.upstream.own_calls import Busy, Interrupted, NotLoaded, Priority, Unavailable, status_error
+from proxy.traits.service import ModelTraits
 
 PURPOSE = "ahead"
 STEP_SECONDS = 0.5  # what a call should take

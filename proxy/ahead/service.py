@@ -18,17 +18,17 @@ from proxy.ahead.reader import Counters, Reader
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.dialects.shapes import decode_object
-from proxy.model.prompt import Scope
+from proxy.engines.engine import Engine
+from proxy.engines.fleet import Fleet
+from proxy.engines.idle import POLL_SECONDS, IdleQueues
+from proxy.engines.observers import FinishedExchange
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest, EngineSender
+from proxy.prompt.parts import Scope
 from proxy.rewrite.service import Rewriter
-from proxy.rewrite.traits.service import ModelTraits
 from proxy.store.base import Purge, Store
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
-from proxy.upstream.fleet import Fleet
-from proxy.upstream.idle import POLL_SECONDS, IdleQueues
-from proxy.upstream.observers import FinishedExchange
+from proxy.traits.service import ModelTraits
 
 MAX_WAITING = 16  # exchanges of one engine
 BUSY_FROM = 4  # open requests; answers are not even assembled then

@@ -5,9 +5,9 @@ from msgspec import UNSET
 from proxy.ahead.predict import placeholders_after
 from proxy.ahead.prefix import MARKUP, size_of
 from proxy.model.dialect import Dialect
-from proxy.model.prompt import Address, Json, Prompt, Rewrite, SetText
-from proxy.model.template import TemplateShape
 from proxy.model.wire import overlay
+from proxy.prompt.parts import Address, Json, Prompt, Rewrite, SetText
+from proxy.prompt.template import TemplateShape
 
 
 def cut(dialect: Dialect, request: Json, template: TemplateShape, size: int) -> Json:

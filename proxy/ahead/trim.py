@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from proxy.model.prefixes import common_length
+from proxy.prompt.prefixes import common_length
 
 ANCHOR = 48  # characters
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from proxy.model.dialect import Dialect
 from proxy.model.outcome import CacheResult, Lookup, UpstreamTrace, Usage
-from proxy.model.prompt import Json
 from proxy.model.response import JSON_TYPE, End, Head, Headers, ResponseChunk
+from proxy.prompt.parts import Json
 from proxy.store.base import Store
 from proxy.store.records import Record, RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics

@@ -9,10 +9,10 @@ from hashlib import sha256
 import msgspec
 
 from proxy.cache.revalidation import Revalidation, Subject
-from proxy.model.prompt import Json
+from proxy.engines.headers import CREDENTIALS
 from proxy.model.request import ParsedRequest
+from proxy.prompt.parts import Json
 from proxy.store.base import key_for
-from proxy.upstream.headers import CREDENTIALS
 
 KIND = "completion"
 

@@ -6,10 +6,10 @@ Each event writes a new random mark, which becomes part of the cache key. The st
 import secrets
 
 from proxy.cache.callers import Caller
+from proxy.engines.engine import Engine
 from proxy.store.base import PREFIX, Store, digest
 from proxy.store.records import Record, RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
 
 LONGEST_ANSWER_SECONDS = 3600  # a mark must outlive the answers that were under way when it was written
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 
 from proxy.model.errors import EndReason, Failure
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.store.base import PREFIX, Forget, Purge, Store, key_for
 from proxy.store.records import Record, RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics

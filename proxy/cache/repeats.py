@@ -11,8 +11,8 @@ from proxy.cache.policy import POLICY_HEADERS
 from proxy.cache.revalidation import Subject
 from proxy.dialects.identity import CANNOT_CHANGE_THE_ANSWER
 from proxy.model.headers import REWRITE_HEADER
-from proxy.model.prompt import Json
 from proxy.model.request import RequestHead, Tenant
+from proxy.prompt.parts import Json
 
 MAX_REPEATS = 4096
 MAX_REPLAY_FIELDS_BYTES = 1024

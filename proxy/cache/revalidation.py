@@ -13,19 +13,19 @@ from cachetools import LRUCache
 
 from proxy.cache.callers import Caller, Callers
 from proxy.cache.marks import Marks
+from proxy.engines.engine import Engine
+from proxy.engines.fleet import Pool
+from proxy.engines.headers import to_engine
+from proxy.engines.info import Ask, EngineInfo, Profile
+from proxy.engines.revisions import CallerRefused, read_revisions
 from proxy.model.adapters import adapters_of
 from proxy.model.errors import Failure
-from proxy.model.prompt import Json
 from proxy.model.request import ParsedRequest
 from proxy.model.response import BufferedResponse
+from proxy.prompt.parts import Json
 from proxy.store.background import BackgroundTasks
 from proxy.store.base import Purge
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
-from proxy.upstream.fleet import Pool
-from proxy.upstream.headers import to_engine
-from proxy.upstream.info import Ask, EngineInfo, Profile
-from proxy.upstream.revisions import CallerRefused, read_revisions
 
 FRESH_SECONDS = 1
 RENEW_SECONDS = 0.9  # so that a busy caller's hits never wait for the engine

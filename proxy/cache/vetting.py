@@ -17,16 +17,16 @@ from proxy.cache.purges import Purges
 from proxy.cache.revalidation import asking_as
 from proxy.cache.sharing import may_share
 from proxy.dialects.shapes import as_count
+from proxy.engines.engine import Engine
+from proxy.engines.info import Ask
+from proxy.engines.model_defaults import Modelfiles, ended_below_slot_limit
+from proxy.engines.serving import GENERATE_SECONDS, is_serving
 from proxy.model.outcome import Usage
 from proxy.model.request import ParsedRequest
 from proxy.model.response import Head
 from proxy.store.background import BackgroundTasks
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.cuts import SMALLEST_CONTEXT, PromptCount
-from proxy.upstream.engine import Engine
-from proxy.upstream.info import Ask
-from proxy.upstream.model_defaults import Modelfiles, ended_below_slot_limit
-from proxy.upstream.serving import GENERATE_SECONDS, is_serving
 
 PAUSE_SECONDS = 0.1  # between two checks of one engine; the answers that end meanwhile share the next
 MAX_WAITING_BYTES = 64 << 20

@@ -3,7 +3,7 @@
 from proxy.dialects.caps import capped_fields
 from proxy.dialects.sse import EventSplitter
 from proxy.model.dialect import Changes, Splitter
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 
 class OpenAIStyle:

@@ -5,8 +5,8 @@ from typing import Any
 
 from proxy.dialects.shapes import as_object, is_number
 from proxy.model.dialect import Changes, Dialect
-from proxy.model.prompt import Json
 from proxy.model.wire import overlay
+from proxy.prompt.parts import Json
 
 # An engine may read any of these on any of its `/v1` routes, and each prefers another.
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")

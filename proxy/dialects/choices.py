@@ -16,7 +16,7 @@ from proxy.dialects.shapes import as_count, as_object, is_objects
 from proxy.model.dialect import Changes
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 NATURAL_ENDS = ("stop", "tool_calls", "function_call")
 LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")

@@ -18,7 +18,7 @@ from proxy.dialects.merging import (
 from proxy.dialects.shapes import as_list, as_object, decode_object
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 TEXT_FIELDS = frozenset(("content", "reasoning", "reasoning_content", "refusal"))
 GENERATED_FIELDS = (*sorted(TEXT_FIELDS), "tool_calls", "function_call", "audio")

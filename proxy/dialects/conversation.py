@@ -13,7 +13,7 @@ from proxy.dialects import content
 from proxy.dialects.identity import identity
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes
-from proxy.model.prompt import AddContext, Json, Prompt, Rewrite, SetJson, SetTools, Tail, TextEdit, Turn, last_said
+from proxy.prompt.parts import AddContext, Json, Prompt, Rewrite, SetJson, SetTools, Tail, TextEdit, Turn, last_said
 
 SYSTEM_ROLES = ("system", "developer")
 MARKER = "cache_control"

@@ -1,7 +1,7 @@
 """Warmfront's own errors, in the shape of each API."""
 
 from proxy.model.errors import Failure
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 ANTHROPIC_TYPES = OPENAI_TYPES | {

@@ -6,7 +6,7 @@ from proxy.dialects import sse
 from proxy.dialects.merging import NotMergeable
 from proxy.dialects.shapes import as_text, decode_object
 from proxy.model.dialect import EventKind
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 HEARTBEATS = ("ping", "keepalive")
 

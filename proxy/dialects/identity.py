@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 CANNOT_CHANGE_THE_ANSWER = frozenset(
     ("stream", "stream_options", "user", "safety_identifier", "metadata", "prompt_cache_key")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 EMPTY: tuple[Any, ...] = (None, "", [], {})
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.dialects.shapes import is_number
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 RANDOM_SEED = 2**32 - 1  # llama.cpp and Ollama keep 32 bits of a seed, so this is -1 too
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 
 def as_object(value: Any) -> Json:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 DONE = b"data: [DONE]\n\n"
 

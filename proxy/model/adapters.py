@@ -1,6 +1,6 @@
 """The LoRA adapters that a request selects beside its model."""
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 
 def adapters_of(request: Json) -> list[str]:

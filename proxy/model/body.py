@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from proxy.model.dialect import Changes
-from proxy.model.prompt import Json
 from proxy.model.wire import overlay, splice
+from proxy.prompt.parts import Json
 
 
 class RequestBody(Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json, Prompt, Rewrite, TextEdit
+from proxy.prompt.parts import Json, Prompt, Rewrite, TextEdit
 
 Changes = Mapping[str, Any]
 """New values for top-level fields of a request. `msgspec.UNSET` removes a field."""

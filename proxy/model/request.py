@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Dialect
 from proxy.model.mode import Mode
-from proxy.model.prompt import Prompt, Scope
+from proxy.prompt.parts import Prompt, Scope
 
 
 class Tenant(Struct, frozen=True):

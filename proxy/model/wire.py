@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from proxy.model.errors import EndReason, Failure
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 MAX_DEPTH = 200
 MAX_VALUES = 4_000_000  # each costs some 70 bytes once decoded, however few it took to send

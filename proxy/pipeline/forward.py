@@ -11,28 +11,28 @@ from proxy.cache.keys import CompletionKey
 from proxy.cache.revalidation import Revalidator
 from proxy.cache.vetting import Answer, Vetting
 from proxy.config.upstream import Timeouts
+from proxy.engines.dispatch import AdmittedResponse, Dispatcher
+from proxy.engines.engine import Engine
+from proxy.engines.exchange import EngineResponse
+from proxy.engines.fleet import Pool
+from proxy.engines.idle import IdleQueues
+from proxy.engines.observers import ExchangeObserver, FinishedExchange
+from proxy.engines.profiles import LOCKED
+from proxy.engines.relay import relay
 from proxy.model.headers import REUSE_HEADER
 from proxy.model.outcome import Outcome, UpstreamTrace, Usage
-from proxy.model.prompt import Prompt, Tail, Turn
 from proxy.model.request import ParsedRequest
 from proxy.model.response import BufferedResponse, End, ResponseChunk, ResponseChunks
 from proxy.model.yielding import yield_if_large
 from proxy.pipeline.rewrite import RewriteStep, RewrittenPrompt
 from proxy.pipeline.send import EngineRequest, EngineSender
+from proxy.prompt.parts import Prompt, Tail, Turn
 from proxy.rewrite.service import Rewriter
 from proxy.telemetry.reporter import Reporter
 from proxy.tenants.ownership import Ownership
 from proxy.tenants.quotas import Quotas
 from proxy.tokens.prediction import Prediction
 from proxy.tokens.service import TokenService
-from proxy.upstream.dispatch import AdmittedResponse, Dispatcher
-from proxy.upstream.engine import Engine
-from proxy.upstream.exchange import EngineResponse
-from proxy.upstream.fleet import Pool
-from proxy.upstream.idle import IdleQueues
-from proxy.upstream.observers import ExchangeObserver, FinishedExchange
-from proxy.upstream.profiles import LOCKED
-from proxy.upstream.relay import relay
 
 
 class Destination(NamedTuple):

@@ -9,6 +9,7 @@ from proxy.config.settings import Settings
 from proxy.dialects.conversation import Conversation
 from proxy.dialects.ollama.fields import options_for
 from proxy.dialects.registry import RESPONSES
+from proxy.engines.fleet import Fleet
 from proxy.model import wire
 from proxy.model.adapters import adapters_of
 from proxy.model.body import RequestBody
@@ -16,11 +17,10 @@ from proxy.model.dialect import Dialect
 from proxy.model.errors import EndReason, Failure
 from proxy.model.headers import REWRITE_HEADER
 from proxy.model.mode import Mode, own_mode
-from proxy.model.prompt import Json, Prompt, Scope
 from proxy.model.request import ParsedRequest, RequestHead, Tenant
 from proxy.pipeline.recent import Decoded, RecentRequests
+from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.rewrite.service import Rewriter
-from proxy.upstream.fleet import Fleet
 
 MAX_MODEL_NAME = 1024
 MAX_MODEL_LABELS = 256

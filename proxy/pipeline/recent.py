@@ -16,10 +16,10 @@ import msgspec
 from proxy.dialects.conversation import Conversation, KnownTurns
 from proxy.model import wire
 from proxy.model.errors import Failure
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import Json, Prompt, Scope
+from proxy.model.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
+from proxy.prompt.parts import Json, Prompt, Scope
+from proxy.prompt.prefixes import common_length
 from proxy.store.base import Purge
-from proxy.tokens.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
 
 MIN_BODY = 32 << 10
 MAX_BODY = wire.MAX_VALUES  # a longer one must have all its values counted

@@ -5,13 +5,13 @@ from time import perf_counter
 
 from msgspec import Struct
 
+from proxy.engines.engine import Engine
 from proxy.model.dialect import Changes
 from proxy.model.outcome import UpstreamTrace
-from proxy.model.prompt import Prompt
 from proxy.model.request import ParsedRequest
+from proxy.prompt.parts import Prompt
 from proxy.rewrite.planner import Plan
 from proxy.rewrite.service import Rewriter
-from proxy.upstream.engine import Engine
 
 
 class RewrittenPrompt(Struct, frozen=True):

@@ -8,23 +8,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import SecretStr
 
+from proxy.engines.engine import Engine
+from proxy.engines.exchange import EngineResponse, Outgoing
+from proxy.engines.headers import to_engine
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Changes, Dialect
 from proxy.model.errors import Failure
 from proxy.model.outcome import UpstreamTrace
 from proxy.model.request import ParsedRequest
-from proxy.model.template import TemplateShape
 from proxy.model.yielding import yield_if_large
 from proxy.pipeline.rewrite import RewrittenPrompt
-from proxy.rewrite.traits.service import ModelTraits
+from proxy.prompt.template import TemplateShape
 from proxy.telemetry.metrics import Metrics
 from proxy.tenants.auth import salt_for
 from proxy.tokens.engine_call import EngineCall, ServedModel, facts_of
 from proxy.tokens.prepared import Prepared
 from proxy.tokens.service import TokenService
-from proxy.upstream.engine import Engine
-from proxy.upstream.exchange import EngineResponse, Outgoing
-from proxy.upstream.headers import to_engine
+from proxy.traits.service import ModelTraits
 
 REFUSALS = (400, 413, 422, 500)  # llama.cpp answers 500 when its template rejects a prompt
 

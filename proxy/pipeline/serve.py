@@ -16,6 +16,7 @@ from proxy.cache.sharing import may_share
 from proxy.config.cache import CacheMode
 from proxy.dialects.ids import IdMarker
 from proxy.dialects.ollama.fields import is_ollama_path, spellings
+from proxy.engines.fleet import Fleet
 from proxy.model.dialect import Dialect
 from proxy.model.errors import EndReason, Failure
 from proxy.model.headers import OVERFLOW_HEADER
@@ -28,7 +29,6 @@ from proxy.pipeline.parse import RequestParser
 from proxy.telemetry.recorder import Recorder
 from proxy.tenants.auth import Authenticator
 from proxy.tenants.quotas import Quotas
-from proxy.upstream.fleet import Fleet
 
 
 @dataclass(frozen=True)

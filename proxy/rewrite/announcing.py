@@ -5,14 +5,14 @@ import logging
 from cachetools import LRUCache
 
 from proxy.config.rewrite import Approval
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.records import ApprovalsRecord
 from proxy.rewrite.sharing import LIFETIME
 from proxy.rewrite.suggestions import Suggestion
 from proxy.store.base import PREFIX, Store, key_for
 from proxy.store.records import RecordDecoder, encode
+from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.workers import Workers
 
 logger = logging.getLogger("warmfront")
 

@@ -10,12 +10,12 @@ from msgspec import Struct
 from proxy.config.rewrite import Approval, RewriteOptions
 from proxy.dialects.ollama.fields import spellings
 from proxy.model.errors import EndReason, Failure
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.records import ApprovalsRecord
 from proxy.store.base import PREFIX, Store
 from proxy.store.records import RecordDecoder, encode
+from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.workers import Workers
 from proxy.tenants.auth import tenant_ids
 
 KEY = f"{PREFIX}:approvals"

@@ -3,8 +3,8 @@
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import PIECE_BREAK, Prompt, digest_of
+from proxy.prompt.parts import PIECE_BREAK, Prompt, digest_of
+from proxy.prompt.prefixes import common_length
 from proxy.rewrite.conversations import DISTINCTIVE, Link, request_ends, stored_key
 from proxy.rewrite.recent_digests import RecentDigests
 from proxy.rewrite.tools import ToolList

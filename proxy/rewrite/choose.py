@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from proxy.model.prompt import digest_of, last_said
+from proxy.prompt.parts import digest_of, last_said
 from proxy.rewrite.conversations import Link
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import Layout, order_of, pinned_moves

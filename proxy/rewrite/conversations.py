@@ -6,7 +6,7 @@ from itertools import islice
 from cachetools import LRUCache
 from msgspec import Struct
 
-from proxy.model.prompt import Prompt, Scope, digest_of
+from proxy.prompt.parts import Prompt, Scope, digest_of
 from proxy.rewrite.ordering import Ordering
 
 DISTINCTIVE = 24  # characters of turns that are unlikely to come up in another conversation

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from cachetools import LRUCache
 
-from proxy.model.prompt import digest_of
+from proxy.prompt.parts import digest_of
 from proxy.rewrite.text.outline import Span
 
 DOCUMENT_LENGTH = 80  # characters; items that are shorter on average are not taken for documents

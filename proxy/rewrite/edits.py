@@ -3,7 +3,7 @@
 import re
 from itertools import count
 
-from proxy.model.prompt import (
+from proxy.prompt.parts import (
     PIECE_BREAK,
     AddContext,
     Address,

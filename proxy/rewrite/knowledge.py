@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from cachetools import LRUCache
 
 from proxy.model.mode import Mode
-from proxy.model.prompt import Prompt, Scope
+from proxy.prompt.parts import Prompt, Scope
 from proxy.rewrite.causes import SeenTurns
 from proxy.rewrite.documents import DocumentIndex
 from proxy.rewrite.layout import Layout, Marks

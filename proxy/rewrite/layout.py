@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from proxy.config.rewrite import MoveName
-from proxy.model.lazy import lazy
+from proxy.prompt.lazy import lazy
 from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, ListOrder, Move, TextOrder, ToolOrder
 from proxy.rewrite.policy import OUTSIDE_SYSTEM, PER_TURN, Name, Permissions, Place
 from proxy.rewrite.text.lists import sorting_orders

@@ -3,7 +3,7 @@
 import re
 
 from proxy.config.rewrite import RewriteOptions
-from proxy.model.prompt import Prompt
+from proxy.prompt.parts import Prompt
 
 # A nonce may be glued to the text after it, so `key=value;` fields end it sooner than the line does.
 _REST_OF_NONCE = r"(?:(?:[ \t]*[\w-]+=[^;\s]*;)+(?:[ \t]*[\w-]+=\S*(?=\s|$))?|[^\r\n]*)\s*"

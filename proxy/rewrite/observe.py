@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from proxy.config.rewrite import Approval
-from proxy.model.prompt import PIECE_BREAK, Address, Prompt, Scope, digest_of, last_said
+from proxy.prompt.parts import PIECE_BREAK, Address, Prompt, Scope, digest_of, last_said
 from proxy.rewrite.conversations import Link
 from proxy.rewrite.knowledge import Knowledge, ParseCache, Parsed
 from proxy.rewrite.layout import Marks

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.model.prompt import PIECE_BREAK
+from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.policy import PER_TURN, Place
 from proxy.rewrite.text.lists import reordered
 from proxy.rewrite.text.outline import Span

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.rewrite import Approval
-from proxy.model.prompt import Prompt, Rewrite, Scope, last_said
-from proxy.model.template import ToolsAt
+from proxy.prompt.parts import Prompt, Rewrite, Scope, last_said
+from proxy.prompt.template import ToolsAt
 from proxy.rewrite.causes import Loss, system_loss, tools_loss
 from proxy.rewrite.choose import MAX_NOTES, choose, head_digest
 from proxy.rewrite.conversations import Conversations, LastRequest, Link

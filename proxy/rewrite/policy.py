@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from proxy.config.rewrite import Approval, MoveName, Places, RewriteOptions
 from proxy.model.mode import Mode
-from proxy.model.prompt import Prompt, Tail
-from proxy.model.template import LateSystem, TemplateShape
+from proxy.prompt.parts import Prompt, Tail
+from proxy.prompt.template import LateSystem, TemplateShape
 from proxy.rewrite.text.outline import label_of
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxy.model.prompt import Prompt
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Prompt
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.recent_digests import RecentDigests
 
 BLOCK = 64  # characters, about the 16 tokens of a block in vLLM's cache

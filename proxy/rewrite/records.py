@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from proxy.config.rewrite import Approval
-from proxy.model.prompt import PIECE_BREAK
+from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.conversations import LastRequest
 from proxy.rewrite.layout import Layout, Part, Rate, marks_in
 from proxy.rewrite.learn.applications import Signature

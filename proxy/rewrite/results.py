@@ -5,7 +5,7 @@ import zlib
 
 import msgspec
 
-from proxy.model.prompt import Prompt, SetJson, Turn
+from proxy.prompt.parts import Prompt, SetJson, Turn
 
 MAX_LENGTH = 200_000  # characters
 _ARGUMENTS = re.compile(r"^[\w.-]+\((\{.*\})\)$", re.MULTILINE)  # of a call, as a turn has it

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
+from proxy.engines.engine import Engine
 from proxy.model.dialect import Changes, Dialect
 from proxy.model.mode import Mode
-from proxy.model.prompt import Json, Prompt, Rewrite, Scope
+from proxy.prompt.parts import Json, Prompt, Rewrite, Scope
 from proxy.rewrite.announcing import Announcer
 from proxy.rewrite.approvals import Approvals
 from proxy.rewrite.conversations import Link
@@ -26,13 +27,12 @@ from proxy.rewrite.prefill import PrefixCache, rendered
 from proxy.rewrite.sharing import LIFETIME, Sharing
 from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.text.outline import Outline
-from proxy.rewrite.traits.service import ModelTraits
 from proxy.rewrite.views import MAX_LISTED, Listing, view
 from proxy.store.background import BackgroundTasks
 from proxy.store.base import Purge, Store
+from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.workers import Workers
-from proxy.upstream.engine import Engine
+from proxy.traits.service import ModelTraits
 
 OBSERVED_BLOCKS = 200_000
 LONG_TEXT = 24_000  # characters; a longer one is parsed in a thread

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from proxy.model.prompt import Prompt, Scope
 from proxy.model.yielding import yield_to_loop
+from proxy.prompt.parts import Prompt, Scope
 from proxy.rewrite.conversations import LastRequest, request_ends, stored_key
 from proxy.rewrite.knowledge import Knowledge
 from proxy.rewrite.learn.applications import MAX_APPLICATIONS

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.rewrite import Approval, MoveName
-from proxy.model.prompt import PIECE_BREAK, Scope
+from proxy.prompt.parts import PIECE_BREAK, Scope
 from proxy.rewrite.edits import wrapped
 from proxy.rewrite.layout import NAME_LENGTH, Layout
 from proxy.rewrite.learn.costs import Forwarded, Replay

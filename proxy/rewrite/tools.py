@@ -7,8 +7,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from proxy.dialects.shapes import as_object, as_text
-from proxy.model.lazy import lazy
-from proxy.model.prompt import Json
+from proxy.prompt.lazy import lazy
+from proxy.prompt.parts import Json
 from proxy.rewrite.ordering import ToolOrder
 from proxy.rewrite.text.lists import reordered, sorting_orders
 from proxy.rewrite.text.veto import veto_in_descriptions

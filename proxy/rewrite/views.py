@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from proxy.config.rewrite import Approval
 from proxy.model.mode import Mode
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.guard import guarded, guarded_message
 from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Rate, order_of, pinned_moves
 from proxy.rewrite.learn.applications import Application

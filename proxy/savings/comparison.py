@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
+from proxy.engines.info import EngineInfo
 from proxy.model.outcome import Usage
-from proxy.model.prefixes import Parts, size_of
-from proxy.model.prompt import Scope
+from proxy.model.prefix_index import PromptOwner
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import Parts, size_of
 from proxy.tokens.engine_call import facts_of
 from proxy.tokens.prediction import FEWEST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN
-from proxy.tokens.prefix_index import PromptOwner
 from proxy.tokens.reuse import ReuseIndex
-from proxy.upstream.info import EngineInfo
 
 MEMORY = 32 << 20  # bytes, for each of the two models
 # By how much the model may miss an engine's report, as it knows neither the tokenizer nor the template's own text.

@@ -6,16 +6,16 @@ from collections import deque
 from collections.abc import Sequence
 
 from proxy.dialects.shapes import as_text
+from proxy.engines.engine import Engine
+from proxy.engines.observers import FinishedExchange
 from proxy.model.request import ParsedRequest
-from proxy.rewrite.traits.service import ModelTraits
 from proxy.savings.comparison import Call
 from proxy.savings.totals import SavingsTotals
 from proxy.store.base import Purge, digest
+from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.workers import Workers
 from proxy.tokens.engine_call import parts_of
-from proxy.upstream.engine import Engine
-from proxy.upstream.observers import FinishedExchange
+from proxy.traits.service import ModelTraits
 
 # The sample is a run of calls in a row, since a model of a cache learns nothing from single ones.
 WINDOW_SECONDS = 20

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from proxy.engines.engine import Engine
 from proxy.savings.comparison import Call, Comparison, Effect
 from proxy.savings.speed import PrefillSpeed, Timing
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
 
 MAX_MODELS = 256
 UNLOAD_SECONDS = 240  # Ollama unloads a model that was idle for five minutes

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 
 PREFIX = "warmfront:v1"
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pydantic import SecretStr
 
 from proxy.config.tenants import TenantOptions
+from proxy.engines.headers import CREDENTIALS
 from proxy.model.errors import EndReason, Failure
 from proxy.model.request import Tenant
 from proxy.store.base import digest
-from proxy.upstream.headers import CREDENTIALS
 
 
 def credentials(headers: Mapping[str, str]) -> list[str]:

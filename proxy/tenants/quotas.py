@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Scope
 from proxy.model.request import ParsedRequest, Tenant
+from proxy.prompt.parts import Scope
 from proxy.store.background import BackgroundTasks
 from proxy.store.base import Store, key_for
 from proxy.store.memory import MemoryStore

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.dialects.shapes import as_list, as_object
-from proxy.model.prefixes import Parts
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
+from proxy.prompt.prefixes import Parts
 
 SMALLEST_CONTEXT = 2048  # of Ollama's defaults, for a model whose context is not known
 # What a template or one of Ollama's built-in renderers may add by itself, in tokens.

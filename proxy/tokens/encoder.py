@@ -14,13 +14,13 @@ from sys import getsizeof
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import Scope
+from proxy.model.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import common_length
 from proxy.store import records
 from proxy.store.base import Purge, Store, digest, key_for
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.ids import ID_BYTES
-from proxy.tokens.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
 from proxy.tokens.rendering import Rendered
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from proxy.dialects.shapes import as_list, as_object
+from proxy.engines.info import Ask, EngineInfo, ModelFacts
 from proxy.model.dialect import Dialect
-from proxy.model.prefixes import Parts
-from proxy.model.prompt import Json, Prompt, Scope, Turn
-from proxy.model.template import TemplateShape
-from proxy.upstream.info import Ask, EngineInfo, ModelFacts
+from proxy.prompt.parts import Json, Prompt, Scope, Turn
+from proxy.prompt.prefixes import Parts
+from proxy.prompt.template import TemplateShape
 
 UNKNOWN_MODEL = ModelFacts()
 UNKNOWN_TEMPLATE = TemplateShape()

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache, TTLCache
 
 from proxy.dialects.content import pieces
+from proxy.engines.info import ModelFacts
+from proxy.engines.profiles import probe_engine
 from proxy.model.errors import EndReason, Failure
 from proxy.store.background import BackgroundTasks
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.encoder import Encoder, Tokenized
 from proxy.tokens.engine_call import EngineCall
 from proxy.tokens.ids import ID_BYTES
-from proxy.upstream.info import ModelFacts
-from proxy.upstream.profiles import probe_engine
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer

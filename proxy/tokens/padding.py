@@ -13,8 +13,8 @@ from cachetools import LRUCache
 
 from proxy.dialects.conversation import SYSTEM_ROLES
 from proxy.model.dialect import Changes
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import Address, Json, Prompt, Rewrite, SetText
+from proxy.prompt.parts import Address, Json, Prompt, Rewrite, SetText
+from proxy.prompt.prefixes import common_length
 from proxy.store.base import digest
 from proxy.tokens.encoder import Encoder
 from proxy.tokens.engine_call import EngineCall

@@ -10,15 +10,15 @@ from proxy.config.tokens import TokenOptions
 from proxy.dialects.shapes import as_text
 from proxy.model.headers import OVERFLOW_HEADER, REUSE_HEADER
 from proxy.model.outcome import Usage
-from proxy.model.prefixes import Parts
-from proxy.model.prompt import Scope
+from proxy.model.prefix_index import PromptOwner
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import Parts
 from proxy.store.base import digest
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens import overflow
 from proxy.tokens.cuts import SMALLEST_CONTEXT, PromptCount, digit_tokens
 from proxy.tokens.encoder import Tokenized
 from proxy.tokens.ids import ID_BYTES
-from proxy.tokens.prefix_index import PromptOwner
 from proxy.tokens.prepared import Prepared
 from proxy.tokens.reuse import CachedPrefix, PromptRead, ReuseIndex
 

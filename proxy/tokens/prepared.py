@@ -5,7 +5,7 @@ import asyncio
 from msgspec import Struct
 
 from proxy.model.dialect import Changes
-from proxy.model.prefixes import Parts
+from proxy.prompt.prefixes import Parts
 from proxy.tokens.encoder import Tokenized
 from proxy.tokens.engine_call import EngineCall
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proxy.dialects.content import is_text
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
-from proxy.model.prompt import Json, Prompt
-from proxy.upstream.info import RenderingRules
+from proxy.engines.info import RenderingRules
+from proxy.prompt.parts import Json, Prompt
 
 if TYPE_CHECKING:
     from proxy.tokens.template import ChatTemplate

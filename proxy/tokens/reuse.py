@@ -6,10 +6,10 @@ from itertools import takewhile
 from cachetools import FIFOCache
 from msgspec import Struct
 
-from proxy.model.prefixes import Parts, common_size, size_of
+from proxy.engines.info import EngineInfo, ModelFacts, Retention
+from proxy.model.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
+from proxy.prompt.prefixes import Parts, common_size, size_of
 from proxy.store.base import Purge
-from proxy.tokens.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
-from proxy.upstream.info import EngineInfo, ModelFacts, Retention
 
 MAX_CACHE_MODELS = 256
 PART_OVERHEAD = 48  # bytes

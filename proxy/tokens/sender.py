@@ -12,7 +12,7 @@ from cachetools import LRUCache, TTLCache
 from proxy.dialects.shapes import as_list, as_object, decode_object
 from proxy.model.dialect import Changes
 from proxy.model.errors import Failure
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.encoder import Encoder, Tokenized
 from proxy.tokens.engine_call import TEMPLATE_FIELDS, EngineCall

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.shapes import as_count
 from proxy.model.errors import Failure
-from proxy.model.prefixes import size_of
+from proxy.prompt.prefixes import size_of
 from proxy.store.background import BackgroundTasks
 from proxy.store.base import Purge, Store
 from proxy.telemetry.metrics import Metrics

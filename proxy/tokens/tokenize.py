@@ -6,14 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from proxy.dialects.shapes import is_objects
+from proxy.engines.info import EngineInfo
 from proxy.model.errors import EndReason, Failure
-from proxy.model.prompt import Json, Scope
+from proxy.prompt.parts import Json, Scope
 from proxy.tokens import rendering
 from proxy.tokens.counting import TokenCounter
 from proxy.tokens.encoder import Encoder
 from proxy.tokens.ids import unpack
 from proxy.tokens.registry import TokenizerRegistry
-from proxy.upstream.info import EngineInfo
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tokenizers
 
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 from proxy.tokens.ids import pack, unpack
 from proxy.tokens.template import ChatTemplate
 

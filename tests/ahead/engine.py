@@ -6,9 +6,9 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from loadtests import prose
-from tests.support.caching_engine import prompt_of
-from tests.support.engine import DONE, Latch, chunk, completion
-from tests.support.proxy import CHAT, content_of
+from testkit.caching_engine import prompt_of
+from testkit.engine import DONE, Latch, chunk, completion
+from testkit.proxy import CHAT, content_of
 
 SYSTEM = prose.paragraph(random.Random("system"), 300)
 TOKEN = 4  # characters

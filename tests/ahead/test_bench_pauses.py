@@ -5,8 +5,8 @@ import json
 from contextlib import suppress
 
 from proxy.commands.bench import live_chat
+from testkit.commands import warmfront
 from tests.ahead.engine import Model, until
-from tests.support.commands import warmfront
 
 
 def test_work_in_the_pauses_counts_as_prefill(engine, monkeypatch):

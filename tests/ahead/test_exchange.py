@@ -2,8 +2,8 @@ import pytest
 
 from proxy.ahead.exchange import answer_forms
 from proxy.dialects.registry import CHAT
-from tests.support.engine import completion
-from tests.support.proxy import chat_body
+from testkit.engine import completion
+from testkit.proxy import chat_body
 
 BLANKS = " " * 1_000_000  # a search that backtracks over these would hold the event loop for hours
 

@@ -10,7 +10,7 @@ from loadtests import prose
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.returned import with_returned_answers
 from proxy.dialects.registry import CHAT
-from tests.support.commands import warmfront
+from testkit.commands import warmfront
 
 TURNS = 12
 

@@ -15,10 +15,10 @@ from proxy.ahead.predict import LEAST_GAIN, Predictor
 from proxy.ahead.prefix import shared_size, size_of
 from proxy.ahead.steps import cut
 from proxy.dialects.registry import CHAT, DIALECTS, OLLAMA_CHAT
-from proxy.model.prompt import AddContext, InsertSystem, Rewrite, Scope, Turn
-from proxy.model.template import TemplateShape, ToolsAt
-from proxy.upstream.pacing import BUDGET_SECONDS, Budget
-from tests.support.engine import completion
+from proxy.engines.pacing import BUDGET_SECONDS, Budget
+from proxy.prompt.parts import AddContext, InsertSystem, Rewrite, Scope, Turn
+from proxy.prompt.template import TemplateShape, ToolsAt
+from testkit.engine import completion
 
 TEMPLATE = TemplateShape()
 WIRE = Path(__file__).parents[1] / "fixtures" / "wire"

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.ahead import reader, service
-from proxy.rewrite.traits import service as traits
-from proxy.upstream import idle
+from proxy.engines import idle
+from proxy.traits import service as traits
+from testkit.commands import warmfront
+from testkit.model_engine import ScriptedModel
+from testkit.ollama import chat_body, piece, scripted_ollama, stream
 from tests.ahead.engine import SYSTEM, Chat, Model, until
-from tests.rewrite.traits import templates
-from tests.support.commands import warmfront
-from tests.support.model_engine import ScriptedModel
-from tests.support.ollama import chat_body, piece, scripted_ollama, stream
+from tests.traits import templates
 
 
 @pytest.fixture
@@ -209,9 +209,9 @@ def test_a_refused_call_is_counted_and_soon_no_longer_sent(start, rounds, caplog
 
 
 def test_a_restarted_engine_reads_the_most_used_system_text(start, monkeypatch):
-    monkeypatch.setattr("proxy.upstream.engine.RECHECK_SECONDS", 0.05)
-    monkeypatch.setattr("proxy.upstream.engine.CHECK_SECONDS", 0.05)
-    monkeypatch.setattr("proxy.upstream.engine.range", lambda _: (), raising=False)
+    monkeypatch.setattr("proxy.engines.engine.RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.engines.engine.CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.engines.engine.range", lambda _: (), raising=False)
     monkeypatch.setattr(service, "TICK_SECONDS", 0.01)
     model, proxy = start("vllm")
     chat = Chat(proxy).say(4)

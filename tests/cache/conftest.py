@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.topologies import STORES
+from testkit.topologies import STORES
 
 
 @pytest.fixture(scope="session", params=STORES)

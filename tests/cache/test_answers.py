@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
-from tests.support.engine import DONE, USAGE, chunk, completion, event
-from tests.support.proxy import content_of, events_of
-from tests.support.serving import eventually
+from testkit.engine import DONE, USAGE, chunk, completion, event
+from testkit.proxy import content_of, events_of
+from testkit.serving import eventually
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from loadtests.faults import wire
 from loadtests.faults.wire import CHAT, MESSAGES, RESPONSES
-from tests.support.engine import DONE, chunk, completion
+from testkit.engine import DONE, chunk, completion
 from tests.tokens.models import pose_as_ollama
 
 HEADER = "x-warmfront-overflow"

@@ -8,9 +8,9 @@ import pytest
 from proxy.cache.flights import Flights
 from proxy.model.errors import Failure
 from proxy.model.response import End, Head, ResponseChunk
-from tests.support.engine import DONE, Latch, chunk, event
-from tests.support.proxy import content_of, events_of
-from tests.support.serving import eventually
+from testkit.engine import DONE, Latch, chunk, event
+from testkit.proxy import content_of, events_of
+from testkit.serving import eventually
 
 
 def joined(proxy, threads, **fields):

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.support.engine import completion
-from tests.support.proxy import CHAT, chat_body, content_of
-from tests.support.serving import eventually
+from testkit.engine import completion
+from testkit.proxy import CHAT, chat_body, content_of
+from testkit.serving import eventually
 
 
 def schema(*names):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.engine import DONE, Latch, chunk, completion
-from tests.support.proxy import content_of
+from testkit.engine import DONE, Latch, chunk, completion
+from testkit.proxy import content_of
 
 
 def twice(proxy, text, **fields):

@@ -4,9 +4,9 @@ import pytest
 
 from proxy.cache import repeats
 from proxy.cache.keys import VARYING_HEADERS
+from testkit.proxy import CHAT, chat_body, content_of, events_of
+from testkit.serving import eventually
 from tests.dialects.streams import unmarked
-from tests.support.proxy import CHAT, chat_body, content_of, events_of
-from tests.support.serving import eventually
 from tests.tokens.models import pose_as_ollama
 
 ADMIN = {"authorization": "Bearer " + "t" * 32}

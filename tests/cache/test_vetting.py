@@ -8,9 +8,9 @@ import pytest
 
 from loadtests.faults import wire
 from loadtests.faults.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES
-from tests.support.engine import DONE, Latch, chunk, completion
-from tests.support.proxy import content_of
-from tests.support.serving import eventually
+from testkit.engine import DONE, Latch, chunk, completion
+from testkit.proxy import content_of
+from testkit.serving import eventually
 from tests.tokens import models
 
 each_api = pytest.mark.parametrize("path", [CHAT, COMPLETIONS, RESPONSES, MESSAGES])

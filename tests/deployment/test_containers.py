@@ -15,9 +15,9 @@ import yaml
 from proxy import Settings
 from proxy.server.runner import LAME_DUCK_SECONDS
 from scripts.testbed.servers import free_port, running
-from tests.support.programs import require
-from tests.support.proxy import content_of
-from tests.support.serving import eventually
+from testkit.programs import require
+from testkit.proxy import content_of
+from testkit.serving import eventually
 
 CHECKOUT = Path(__file__).parents[2]
 DOCKERFILE = (CHECKOUT / "Dockerfile").read_text()

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from scripts.testbed.servers import free_port, running
-from tests.support.engine import DONE, chunk
-from tests.support.programs import require
+from testkit.engine import DONE, chunk
+from testkit.programs import require
 
 CONFIG = Path(__file__).parents[2] / "config"
 DASHBOARD = json.loads((CONFIG / "grafana/dashboards/warmfront.json").read_text())

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import astuple
 
 from proxy.dialects.registry import DIALECTS, MESSAGES, RESPONSES
-from proxy.model.prompt import AddContext, Address, InsertSystem, Rewrite, SetText, SetTools
+from proxy.prompt.parts import AddContext, Address, InsertSystem, Rewrite, SetText, SetTools
 from tests.dialects.answers import MESSAGE, RESPONSE
 from tests.dialects.streams import DONE, event, payloads, read, recording, replayed
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec import UNSET
 
 from proxy.dialects.registry import CHAT, COMPLETIONS, MESSAGES, RESPONSES
-from proxy.model.prompt import AddContext, Address, InsertSystem, MoveMessage, Rewrite, SetText, SetTools, Tail, Turn
+from proxy.prompt.parts import AddContext, Address, InsertSystem, MoveMessage, Rewrite, SetText, SetTools, Tail, Turn
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

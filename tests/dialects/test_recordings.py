@@ -5,10 +5,10 @@ import re
 
 import pytest
 
+from testkit.engine import ScriptedEngine
+from testkit.proxy import in_thread
 from tests.dialects.clients import CHAT, COMPLETIONS, MESSAGES, RESPONSES, Clients, without
 from tests.dialects.streams import RECORDINGS, recording, without_nulls
-from tests.support.engine import ScriptedEngine
-from tests.support.proxy import in_thread
 
 POSTS = [name for name in RECORDINGS if recording(name).method == "POST"]
 ANSWERS = [name for name in POSTS if recording(name).status == 200]

@@ -13,18 +13,18 @@ from uvicorn.server import ServerState
 
 from proxy.config.upstream import Timeouts
 from proxy.dialects.registry import DIALECTS, OLLAMA_CHAT, OLLAMA_GENERATE
+from proxy.engines.exchange import EngineResponse, Outgoing
+from proxy.engines.http1_client import Connection
+from proxy.engines.relay import relay
+from proxy.engines.unpacked import unpacked
 from proxy.model.compression import zstd
 from proxy.model.errors import Failure
 from proxy.model.outcome import UpstreamTrace
 from proxy.server.protocol import protocol_for
-from proxy.upstream.exchange import EngineResponse, Outgoing
-from proxy.upstream.http1_client import Connection
-from proxy.upstream.relay import relay
-from proxy.upstream.unpacked import unpacked
+from testkit.ollama import line, piece
 from tests.dialects.streams import RECORDINGS, recording
 from tests.fuzz.inputs import mutated, splits
 from tests.fuzz.sockets import FakeTransport, turns_until
-from tests.support.ollama import line, piece
 
 FIELDS = [
     b"%b\r\n" % field

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.proxy import chat_body, content_of
+from testkit.proxy import chat_body, content_of
 
 
 class Recorder:

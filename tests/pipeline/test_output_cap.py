@@ -9,12 +9,12 @@ from proxy import Settings
 from proxy.commands.explain.dry_run import setup_of
 from proxy.commands.explain.templates import Template
 from proxy.dialects.registry import CHAT, COMPLETIONS, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES
-from proxy.model.prompt import Scope
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Scope
+from proxy.prompt.template import TemplateShape
+from testkit import ollama
+from testkit.engine import USAGE, completion
+from testkit.serving import eventually
 from tests.ahead.engine import Model
-from tests.support import ollama
-from tests.support.engine import USAGE, completion
-from tests.support.serving import eventually
 
 HEADER = "x-warmfront-output-cap"
 HELLO = [{"role": "user", "content": "Hello"}]

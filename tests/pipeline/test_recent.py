@@ -10,8 +10,8 @@ from proxy.dialects.registry import CHAT, MESSAGES, RESPONSES
 from proxy.model import wire
 from proxy.model.body import RequestBody
 from proxy.model.errors import Failure
-from proxy.model.prompt import Scope
 from proxy.pipeline.recent import MIN_BODY, RecentRequests
+from proxy.prompt.parts import Scope
 from proxy.store.base import Purge
 
 SCOPE = Scope("tenant", "m")

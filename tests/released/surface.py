@@ -20,10 +20,10 @@ from pydantic import BaseModel
 
 import proxy
 from proxy.cli import cli
-from tests.support.engine import ScriptedEngine
-from tests.support.proxy import CHAT, Proxy, chat_body
-from tests.support.redis_server import RedisServer
-from tests.support.serving import served
+from testkit.engine import ScriptedEngine
+from testkit.proxy import CHAT, Proxy, chat_body
+from testkit.redis_server import RedisServer
+from testkit.serving import served
 
 CHECKOUT = Path(__file__).parents[2]
 ENGINE_HOST = "engine.test"

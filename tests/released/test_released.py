@@ -10,12 +10,12 @@ from proxy.cache.completions import Completion
 from proxy.cache.embeddings.vectors import Embedding
 from proxy.cache.marks import Mark
 from proxy.cache.purges import PurgeLog
+from proxy.engines.routing import Route
 from proxy.rewrite.records import LayoutEntryV1, LayoutIndex
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
 from proxy.tenants.ownership import Owner
 from proxy.tokens.encoder import Segment
-from proxy.upstream.routing import Route
 from tests.released.surface import (
     CACHED_REQUESTS,
     CHECKOUT,

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite import knowledge
 from proxy.rewrite.layout import Change
 from proxy.rewrite.learn import families

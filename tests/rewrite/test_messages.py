@@ -5,7 +5,7 @@ import random
 import pytest
 
 from proxy.dialects.registry import DIALECTS, MESSAGES
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.learn import documents
 from tests.rewrite.shapes import PROSE
 from tests.rewrite.traffic import PEOPLE, RULES, THINGS, Front, chat, dialogue, handbook, message, prefill, system_of

@@ -11,7 +11,7 @@ from proxy.rewrite.apply.guard import guarded_text
 from proxy.rewrite.form import Move, TextForm
 
 from proxy.dialects.registry import CHAT
-from proxy.model.prompt import SEAM
+from proxy.prompt.parts import SEAM
 from proxy.rewrite.policy import Place, Policy
 from tests.rewrite.applications import APPLICATIONS
 from tests.rewrite.traffic import TEMPLATES, TOOLS, Front, When, context_of, message, prefill, schedule, system_of

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite import reviewer, service
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.records import LayoutIndex
 from proxy.store.base import key_for
 from proxy.store.records import encode
+from testkit.proxy import CHAT
+from testkit.serving import eventually
 from tests.rewrite.shapes import CLOCK, MEMORIES, PROFILE
 from tests.rewrite.test_messages import RUBRIC, report
 from tests.rewrite.traffic import (
@@ -26,8 +28,6 @@ from tests.rewrite.traffic import (
     message,
     system_of,
 )
-from tests.support.proxy import CHAT
-from tests.support.serving import eventually
 
 CLOCKED = Client([CLOCK, RULES])
 ADMIN = {"authorization": "Bearer admin-token-of-the-test"}

@@ -9,9 +9,9 @@ from itertools import count
 
 from proxy.config.rewrite import RewriteOptions
 from proxy.dialects.registry import CHAT
-from proxy.model.prompt import Rewrite, Scope
-from proxy.model.template import LateSystem, TemplateShape, ToolsAt
 from proxy.model.wire import overlay
+from proxy.prompt.parts import Rewrite, Scope
+from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import policy_for
 from proxy.rewrite.prefill import PrefixCache, rendered

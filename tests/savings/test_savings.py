@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from proxy.engines.info import EngineInfo
 from proxy.model.outcome import Usage
 from proxy.savings import service
 from proxy.savings.comparison import Call, Comparison
@@ -12,8 +13,7 @@ from proxy.savings.speed import PrefillSpeed, Timing
 from proxy.savings.totals import SavingsTotals
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.statistics import summarize
-from proxy.upstream.info import EngineInfo
-from tests.support.serving import eventually
+from testkit.serving import eventually
 
 RULES = b"r" * 3996
 

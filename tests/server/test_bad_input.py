@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from tests.support.proxy import CHAT, chat_body, content_of
-from tests.support.serving import eventually
+from testkit.proxy import CHAT, chat_body, content_of
+from testkit.serving import eventually
 
 BAD_BODIES = {
     "empty": (b"", 400, "not valid JSON"),

@@ -8,8 +8,8 @@ import zlib
 import pytest
 
 from proxy.model.compression import zstd
-from tests.support.engine import DONE, Latch, chunk, completion
-from tests.support.proxy import CHAT, chat_body, content_of, events_of
+from testkit.engine import DONE, Latch, chunk, completion
+from testkit.proxy import CHAT, chat_body, content_of, events_of
 
 PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
 BODY = json.dumps(chat_body("word " * 200_000)).encode()

@@ -8,8 +8,8 @@ import pytest
 
 from proxy import Settings, create_app
 from proxy.server.protocol import MAX_HEAD, protocol_for
-from tests.support.proxy import CHAT, chat_body
-from tests.support.serving import eventually, served
+from testkit.proxy import CHAT, chat_body
+from testkit.serving import eventually, served
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
 

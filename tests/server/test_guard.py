@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from proxy import Settings
-from tests.support.proxy import CHAT, chat_body
+from testkit.proxy import CHAT, chat_body
 
 PAGE = "https://page.example"
 PATHS = ("/api/tags", "/v1/models", "/v1/files", "/props", "/metrics", "/admin/", "/admin/stats", "/nothing")

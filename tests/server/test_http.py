@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from tests.support.engine import completion
-from tests.support.proxy import CHAT, chat_body
-from tests.support.serving import eventually
+from testkit.engine import completion
+from testkit.proxy import CHAT, chat_body
+from testkit.serving import eventually
 
 
 def request(version=b"1.1", extra=b"", **fields):

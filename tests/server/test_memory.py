@@ -4,8 +4,8 @@ import gc
 import json
 import tracemalloc
 
-from tests.support.proxy import CHAT, chat_body
-from tests.support.serving import eventually
+from testkit.proxy import CHAT, chat_body
+from testkit.serving import eventually
 
 
 def with_large_tool(number, properties):

@@ -4,8 +4,8 @@ import signal
 
 import httpx
 
-from tests.support.proxy import CHAT, chat_body, content_of, events_of
-from tests.support.serving import eventually
+from testkit.proxy import CHAT, chat_body, content_of, events_of
+from testkit.serving import eventually
 
 
 def test_each_request_is_one_line_without_its_prompt_or_key(start_command, engine):

@@ -11,9 +11,9 @@ import pytest
 from proxy import Settings, create_app
 from proxy.server.protocol import protocol_for
 from scripts.testbed.servers import free_port
-from tests.support.engine import DONE, USAGE, Latch, chunk, completion, event
-from tests.support.proxy import CHAT, chat_body, content_of, events_of
-from tests.support.serving import eventually, served
+from testkit.engine import DONE, USAGE, Latch, chunk, completion, event
+from testkit.proxy import CHAT, chat_body, content_of, events_of
+from testkit.serving import eventually, served
 
 HELLO = [{"role": "user", "content": "Hello"}]
 both_paths = pytest.mark.parametrize("temperature", [0, 1], ids=["in a flight", "alone"])

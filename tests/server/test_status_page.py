@@ -12,14 +12,14 @@ from selenium.webdriver.common.by import By
 from proxy import Settings, create_app
 from proxy.config.settings import load_settings
 from proxy.telemetry.activity import Activity
-from tests.rewrite.traits import templates
-from tests.support.browser import Page, chromium
-from tests.support.caching_engine import PrefixCache
-from tests.support.commands import warmfront
-from tests.support.engine import EngineCall, completion
-from tests.support.model_engine import ScriptedModel, forgetful, pose_as_llamacpp
-from tests.support.proxy import Proxy, each_worker
-from tests.support.serving import eventually, served
+from testkit.browser import Page, chromium
+from testkit.caching_engine import PrefixCache
+from testkit.commands import warmfront
+from testkit.engine import EngineCall, completion
+from testkit.model_engine import ScriptedModel, forgetful, pose_as_llamacpp
+from testkit.proxy import Proxy, each_worker
+from testkit.serving import eventually, served
+from tests.traits import templates
 
 ADMIN = {"authorization": "Bearer token"}
 MARKUP = "</pre><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> &amp;"

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from scripts.testbed.servers import free_port
-from tests.support.proxy import Proxy, content_of
-from tests.support.serving import eventually
+from testkit.proxy import Proxy, content_of
+from testkit.serving import eventually
 
 # Python imports this before anything else, in the parent and in each worker.
 HOLD_WORKERS = """

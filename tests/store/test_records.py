@@ -8,12 +8,12 @@ import pytest
 from proxy.cache.completions import Completion
 from proxy.cache.marks import Mark
 from proxy.cache.purges import PurgeLog
+from proxy.engines.routing import Route
 from proxy.model.outcome import Usage
 from proxy.store.base import Purge
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
 from proxy.tenants.ownership import Owner
-from proxy.upstream.routing import Route
 
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "records"
 ANSWER = b'{"choices":[{"index":0,"message":{"role":"assistant","content":"Paris."},"finish_reason":"stop"}]}'

@@ -11,10 +11,10 @@ import pytest
 from proxy.store.batcher import MAX_BYTES, RedisBatcher
 from proxy.telemetry.metrics import Metrics
 from scripts.testbed.servers import free_port
-from tests.support.engine import completion
-from tests.support.proxy import content_of
-from tests.support.serving import eventually
-from tests.support.topologies import sentinel
+from testkit.engine import completion
+from testkit.proxy import content_of
+from testkit.serving import eventually
+from testkit.topologies import sentinel
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.commands.check.redis import PERMISSIONS
 from scripts.testbed.servers import free_port
-from tests.support.commands import warmfront
-from tests.support.serving import eventually
+from testkit.commands import warmfront
+from testkit.serving import eventually
 
 
 def restrict(server, rules):

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
-from proxy.rewrite.learn.causes import Cause
 
 from proxy.model.errors import EndReason
 from proxy.model.outcome import Lookup, Outcome, UpstreamTrace
+from proxy.rewrite.causes import Cause
 from proxy.telemetry.reporter import _fields
 
 CHECKOUT = Path(__file__).parents[2]

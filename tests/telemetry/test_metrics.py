@@ -6,8 +6,8 @@ import pytest
 from proxy.store.background import MAX_TASKS, BackgroundTasks
 from proxy.telemetry.logs import MAX_LINES, Log
 from proxy.telemetry.metrics import Metrics
-from tests.support.engine import DONE, USAGE, Latch, chunk, completion
-from tests.support.serving import eventually
+from testkit.engine import DONE, USAGE, Latch, chunk, completion
+from testkit.serving import eventually
 
 
 def with_cached(details):

@@ -10,11 +10,11 @@ from proxy.commands.explain.log import read_log
 from proxy.dialects.registry import CHAT as CHAT_DIALECT
 from proxy.dialects.registry import OLLAMA_CHAT
 from proxy.telemetry import recorder
+from testkit.commands import warmfront
+from testkit.proxy import CHAT, chat_body, in_thread
+from testkit.serving import eventually
 from tests.rewrite.shapes import CLOCK
 from tests.rewrite.traffic import RULES, Client
-from tests.support.commands import warmfront
-from tests.support.proxy import CHAT, chat_body, in_thread
-from tests.support.serving import eventually
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/records/recording-v1.jsonl"
 

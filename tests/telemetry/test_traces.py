@@ -9,8 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from proxy.telemetry.traces import traces_wanted
-from tests.support.engine import chunk
-from tests.support.serving import eventually, served
+from testkit.engine import chunk
+from testkit.serving import eventually, served
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TRACEPARENT = f"00-{TRACE}-{PARENT}-01"

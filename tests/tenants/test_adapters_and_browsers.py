@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.proxy import CHAT
+from testkit.proxy import CHAT
 
 KEY = {"authorization": "Bearer red-1"}
 PAGE = {"origin": "http://app.example"}

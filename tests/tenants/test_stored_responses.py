@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.serving import eventually
+from testkit.serving import eventually
 
 RED, BLUE = {"authorization": "Bearer red"}, {"authorization": "Bearer blue"}
 TENANTS = {"red": {"keys": ["red"]}, "blue": {"keys": ["blue"]}}

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.support.proxy import CHAT, content_of
-from tests.support.serving import eventually
+from testkit.proxy import CHAT, content_of
+from testkit.serving import eventually
 
 RED, BLUE = {"authorization": "Bearer red-1"}, {"x-api-key": "blue-1"}
 

@@ -9,8 +9,9 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.model.prefixes import common_length
-from proxy.model.prompt import Scope
+from proxy.engines.info import RenderingRules
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import common_length
 from proxy.store.base import Purge
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
@@ -20,7 +21,6 @@ from proxy.tokens.encoder import Encoder
 from proxy.tokens.ids import unpack
 from proxy.tokens.rendering import Rendered, render_chat
 from proxy.tokens.tokenizer import load
-from proxy.upstream.info import RenderingRules
 from tests.tokens import models
 from tests.tokens.models import added
 

@@ -3,8 +3,8 @@
 import openai
 import pytest
 
-from tests.support.engine import completion
-from tests.support.serving import eventually
+from testkit.engine import completion
+from testkit.serving import eventually
 from tests.tokens import models
 
 LIMIT = 500

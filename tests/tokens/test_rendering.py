@@ -5,10 +5,10 @@ import json
 import pytest
 from jinja2 import TemplateError
 
+from proxy.engines.profiles import LLAMACPP, SGLANG, VLLM
 from proxy.tokens.ids import pack
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.tokenizer import load
-from proxy.upstream.profiles import LLAMACPP, SGLANG, VLLM
 from tests.tokens import models
 
 HELLO = {"role": "user", "content": "Hello"}

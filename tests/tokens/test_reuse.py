@@ -10,16 +10,16 @@ import pytest
 from loadtests.prose import paragraph
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT, COMPLETIONS
+from proxy.engines.info import EngineInfo, ModelFacts, Retention
+from proxy.engines.profiles import LLAMACPP, OLLAMA, VLLM
 from proxy.model.outcome import Usage
-from proxy.model.prefixes import STRIDE, common_length
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import STRIDE, common_length
 from proxy.store.base import Purge
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.engine_call import EngineCall, ServedModel, facts_of
 from proxy.tokens.service import TokenService
-from proxy.upstream.info import EngineInfo, ModelFacts, Retention
-from proxy.upstream.profiles import LLAMACPP, OLLAMA, VLLM
 
 A, B, C, D = (name + paragraph(random.Random(name), 2000)[:1999] for name in "ABCD")
 COLD, HALF, WARM = (pytest.approx(share, abs=0.02) for share in (0, 0.5, 1))

@@ -6,9 +6,9 @@ import json
 import pytest
 import tokenizers
 
-from proxy.model.prefixes import common_length
+from proxy.prompt.prefixes import common_length
 from proxy.tokens.ids import pack
-from tests.support.proxy import content_of
+from testkit.proxy import content_of
 from tests.tokens import models
 
 IMAGE = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": "data:,"}}]

@@ -10,8 +10,8 @@ import pytest
 import tokenizers
 
 from proxy.tokens import tokenizer as tokenizer_module
-from tests.support.engine import completion
-from tests.support.serving import eventually
+from testkit.engine import completion
+from testkit.serving import eventually
 from tests.tokens import models
 
 HELLO = [{"role": "user", "content": "Hello"}]

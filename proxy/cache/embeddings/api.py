@@ -5,8 +5,8 @@ from typing import Protocol
 
 from proxy.cache.embeddings.answers import Input
 from proxy.cache.embeddings.vectors import Embedding
-from proxy.model.prompt import Json
 from proxy.model.response import BufferedResponse
+from proxy.prompt.parts import Json
 
 MAX_INPUTS = 4096  # twice what OpenAI takes
 

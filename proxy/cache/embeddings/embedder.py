@@ -19,9 +19,9 @@ from proxy.config.embeddings import EmbeddingOptions
 from proxy.dialects.identity import identity
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json, Scope
 from proxy.model.response import BufferedResponse
 from proxy.model.yielding import yielding
+from proxy.prompt.parts import Json, Scope
 from proxy.store.base import Store, key_for
 from proxy.store.records import RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics

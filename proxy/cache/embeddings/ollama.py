@@ -14,10 +14,10 @@ from proxy.cache.embeddings.api import MAX_INPUTS
 from proxy.cache.embeddings.vectors import Embedding, VectorFormat, pack, to_json
 from proxy.dialects.ollama.fields import has_plain_names, may_unload, ollama_identity
 from proxy.dialects.shapes import as_count, as_text, decode_object
-from proxy.model.prompt import Json
 from proxy.model.response import BufferedResponse, Head
 from proxy.model.wire import joined
 from proxy.model.yielding import yielding
+from proxy.prompt.parts import Json
 
 _VECTOR = re.compile(rb"\[(?=\s*-?\d)")
 

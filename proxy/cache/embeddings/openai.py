@@ -5,8 +5,8 @@ from typing import Any
 from proxy.cache.embeddings.answers import Input, put_together, take_apart
 from proxy.cache.embeddings.api import MAX_INPUTS
 from proxy.dialects.identity import identity
-from proxy.model.prompt import Json
 from proxy.model.yielding import yielding
+from proxy.prompt.parts import Json
 
 
 class OpenAIEmbeddings:

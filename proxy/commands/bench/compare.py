@@ -17,10 +17,10 @@ from proxy.commands.bench.own_proxy import own_proxy
 from proxy.commands.bench.plan import Workload
 from proxy.config.settings import Settings
 from proxy.model.headers import REUSE_HEADER, REWRITE_HEADER
-from proxy.model.prefixes import size_of
-from proxy.model.prompt import Scope
+from proxy.model.prefix_index import PromptOwner
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import size_of
 from proxy.tokens.engine_call import parts_of
-from proxy.tokens.prefix_index import PromptOwner
 from proxy.tokens.reuse import EngineCacheModel
 
 MAX_FIRST_REFUSALS = 10

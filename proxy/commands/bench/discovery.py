@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 from proxy.commands.bench.errors import CommandError, Refused, printable
 from proxy.commands.bench.exchange import Caller, chat
 from proxy.dialects.shapes import decode_object
+from proxy.engines.info import EngineInfo
+from proxy.engines.profiles import LOCKED
 from proxy.model.errors import Failure
-from proxy.upstream.info import EngineInfo
-from proxy.upstream.profiles import LOCKED
 
 MAX_TRIED = 5
 MAX_NAMED = 8

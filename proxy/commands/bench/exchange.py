@@ -17,15 +17,15 @@ from proxy.dialects import sse
 from proxy.dialects.caps import FEWEST_TOKENS, with_limit
 from proxy.dialects.registry import CHAT
 from proxy.dialects.shapes import as_object, as_text, decode_object
+from proxy.engines.engine import Engine
+from proxy.engines.exchange import disconnected, silent, unreachable
+from proxy.engines.profiles import LOCKED
+from proxy.engines.transport import HTTP1_IDLE_SECONDS
 from proxy.model.dialect import Dialect, EventKind, Splitter, StreamReader
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.engine import Engine
-from proxy.upstream.exchange import disconnected, silent, unreachable
-from proxy.upstream.profiles import LOCKED
-from proxy.upstream.transport import HTTP1_IDLE_SECONDS
 
 # Some models start an answer with markup that the engine strips. This many tokens get past it.
 ANSWER_TOKENS = 8

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.commands.bench.errors import CommandError
 from proxy.commands.bench.exchange import Caller, Exchange, Query
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 ANSWER_TOKENS = 48
 WINDOW = 6  # messages

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from proxy.commands.bench.exchange import Query, chat
 from proxy.dialects.registry import OLLAMA_CHAT
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 ROOMS = ("reading room", "archive", "map room", "front desk", "music library", "workshop", "gallery", "study hall")
 ITEMS = ("novels", "atlases", "records", "journals", "manuscripts", "laptops", "scores", "films", "dictionaries")

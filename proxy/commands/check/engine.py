@@ -15,11 +15,11 @@ from proxy.commands.check.tokenizer import compare_tokenizer
 from proxy.config.settings import Settings
 from proxy.config.upstream import UpstreamOptions
 from proxy.dialects.registry import OLLAMA_CHAT
+from proxy.engines.info import EngineInfo
+from proxy.engines.ollama_loads import OllamaLoads
+from proxy.engines.own_calls import Unavailable
 from proxy.model.errors import Failure
 from proxy.model.wire import overlay
-from proxy.upstream.info import EngineInfo
-from proxy.upstream.ollama_loads import OllamaLoads
-from proxy.upstream.own_calls import Unavailable
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer

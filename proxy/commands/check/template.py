@@ -11,18 +11,18 @@ from proxy.config.redis_address import parse_address
 from proxy.config.redis_client import connect
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
-from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits import asking
-from proxy.rewrite.traits.probe import POSITIONS, Probe, Verdict
-from proxy.rewrite.traits.render import RENDERERS, shape_for_command, shape_from_tokenizer
-from proxy.rewrite.traits.results import ProbeResult, ProbeResults, result_key
+from proxy.engines.activity import Hidden
+from proxy.engines.engine import Engine
+from proxy.engines.idle import IdleQueue, Work
+from proxy.engines.own_calls import Priority, Skipped, Unavailable
+from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.store.memory import MemoryStore
 from proxy.store.redis import RedisStore
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.activity import Hidden
-from proxy.upstream.engine import Engine
-from proxy.upstream.idle import IdleQueue, Work
-from proxy.upstream.own_calls import Priority, Skipped, Unavailable
+from proxy.traits import asking
+from proxy.traits.probe import POSITIONS, Probe, Verdict
+from proxy.traits.render import RENDERERS, shape_for_command, shape_from_tokenizer
+from proxy.traits.results import ProbeResult, ProbeResults, result_key
 
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer

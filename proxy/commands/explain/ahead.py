@@ -16,12 +16,12 @@ from proxy.commands.explain.reading import as_read
 from proxy.commands.explain.report import AheadReport
 from proxy.config.models import ModelOptions
 from proxy.dialects.registry import CHAT
+from proxy.engines.profiles import LLAMACPP
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Dialect
-from proxy.model.prompt import Json, Prompt, Scope
 from proxy.model.request import ParsedRequest, RequestHead, Tenant
+from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.rewrite.planner import Planner
-from proxy.upstream.profiles import LLAMACPP
 
 
 class AheadRun:

@@ -17,7 +17,7 @@ from proxy.commands.explain.sizes import TokenCounter, sizes_of, token_counter
 from proxy.commands.explain.templates import Templates
 from proxy.config.settings import Settings
 from proxy.model.mode import Mode
-from proxy.model.prompt import Json, Prompt, Scope
+from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.rewrite.policy import Place
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from proxy.commands.check.template import LATE_SYSTEM, TOOLS
 from proxy.commands.explain.report import FamilyReport, Figures, LossReport, ModelReport, Report, TokensByPart
 from proxy.commands.suggestions.display import PLACES, count_of, display_suggestion, plain
-from proxy.model.template import TemplateShape
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.views import PartView
 
 MAX_LISTED = 20

@@ -16,8 +16,8 @@ from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.model import wire
 from proxy.model.mode import Mode, own_mode
-from proxy.model.prompt import Json, Prompt, Scope
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Json, Prompt, Scope
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.approvals import configured, for_scope
 from proxy.rewrite.normalize import Normalizer
 from proxy.rewrite.planner import Plan, Planner

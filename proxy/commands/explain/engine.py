@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
-from proxy.model.prompt import Prompt, Turn
-from proxy.model.template import TemplateShape
+from proxy.prompt.parts import Prompt, Turn
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.prefill import BLOCK, FINE_LENGTH, PrefixCache
 
 CACHED_BLOCKS = 2_000_000

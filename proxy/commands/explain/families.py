@@ -6,7 +6,7 @@ from proxy.commands.explain.dry_run import DryRun
 from proxy.commands.explain.engine import Cost
 from proxy.commands.explain.report import FamilyReport, figures
 from proxy.commands.explain.sizes import Sizes, tokens_by_part
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.learn.applications import Application
 from proxy.rewrite.planner import Plan
 from proxy.rewrite.policy import Policy

@@ -11,8 +11,8 @@ from proxy.dialects.shapes import as_object, as_text
 from proxy.model import wire
 from proxy.model.dialect import Dialect
 from proxy.model.errors import Failure
-from proxy.model.prompt import Json, Turn
 from proxy.model.recording import RECORD_VERSION, VERSION_FIELD
+from proxy.prompt.parts import Json, Turn
 
 MAX_BYTES = 1 << 30
 _SPACE = re.compile(r"[\s\ufeff]*")  # logs that were joined have a byte order mark each

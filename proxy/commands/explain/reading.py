@@ -4,7 +4,7 @@ import json
 
 from proxy.dialects.shapes import as_list, as_object, is_objects
 from proxy.model.dialect import Dialect
-from proxy.model.prompt import Json, Prompt
+from proxy.prompt.parts import Json, Prompt
 
 REASONING_TYPES = ("reasoning", "thinking", "redacted_thinking")
 

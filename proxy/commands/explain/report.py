@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from proxy.commands.explain.engine import Cost
 from proxy.model.mode import Mode
-from proxy.model.template import TemplateShape
+from proxy.prompt.template import TemplateShape
 from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.views import PartView
 

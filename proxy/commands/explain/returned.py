@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxy.ahead.habits import last_answer
 from proxy.ahead.predict import MAX_PREDICTIONS
 from proxy.commands.explain.log import Logged
-from proxy.model.prompt import Json, Prompt
+from proxy.prompt.parts import Json, Prompt
 
 
 class _Held(NamedTuple):

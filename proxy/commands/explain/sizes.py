@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from proxy.commands.explain.report import TokensByPart
 from proxy.commands.explain.sections import divided
-from proxy.model.prompt import Prompt
+from proxy.prompt.parts import Prompt
 from proxy.rewrite.layout import Layout
 from proxy.rewrite.text.outline import Outline
 from proxy.tokens.ids import ID_BYTES

@@ -5,8 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from proxy.config.settings import Settings
-from proxy.model.template import LateSystem, TemplateShape, ToolsAt
-from proxy.rewrite.traits.render import Unavailable, UnknownKind, shape_from_tokenizer, shape_from_upstream
+from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
+from proxy.traits.render import Unavailable, UnknownKind, shape_from_tokenizer, shape_from_upstream
 
 MAX_ASKED = 16  # models
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from proxy.dialects.shapes import as_list, as_object, as_text
 from proxy.model.dialect import Dialect
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 MAX_COMPARED_WORDS = 500
 CALL_TYPES = ("function_call", "tool_use")

@@ -16,7 +16,7 @@ from proxy.dialects.ollama.fields import is_ollama_path
 from proxy.dialects.registry import RESPONSES
 from proxy.dialects.shapes import as_count, as_object
 from proxy.model.headers import REWRITE_HEADER
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 Job = TypeVar("Job")
 

@@ -21,9 +21,9 @@ from proxy.commands.verify.report import PlaceReport, QuestionsReport, Score
 from proxy.commands.verify.setups import find_setups
 from proxy.config.settings import Settings
 from proxy.dialects.registry import CHAT
-from proxy.model.template import LateSystem, ToolsAt
+from proxy.prompt.template import LateSystem, ToolsAt
 from proxy.rewrite.policy import LATE_SYSTEM, Place
-from proxy.rewrite.traits.asking import without_thinking
+from proxy.traits.asking import without_thinking
 
 QUESTIONS = 360
 TEXT_TOKENS, CALL_TOKENS = 32, 64

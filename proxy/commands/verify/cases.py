@@ -10,7 +10,7 @@ from proxy.commands.bench.errors import printable
 from proxy.commands.bench.exchange import Query
 from proxy.commands.explain.dry_run import DryRun, Forwarded, Setup
 from proxy.commands.explain.log import Logged
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.observe import Text
 from proxy.rewrite.suggestions import Suggestion, phrases_of
 

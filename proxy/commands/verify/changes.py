@@ -12,7 +12,7 @@ from proxy.commands.verify.asking import OUT_OF_TIME, Asker, LeftOut
 from proxy.commands.verify.cases import Case, Group
 from proxy.commands.verify.intervals import paired_difference, share
 from proxy.commands.verify.report import Changes, MoveReport, Pair, Rate
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.policy import Place
 
 WORST_PAIRS = 5

@@ -6,12 +6,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from proxy.commands.explain.report import ModelReport
 from proxy.commands.explain.display import MAX_LISTED
+from proxy.commands.explain.report import ModelReport
 from proxy.commands.suggestions.display import count_of, plain
 from proxy.commands.verify.intervals import Estimate
 from proxy.commands.verify.report import Changes, LogReport, MoveReport, Pair, QuestionsReport, Score
-from proxy.model.template import TemplateShape
+from proxy.prompt.template import TemplateShape
 
 SHOWN_CHARACTERS = 600
 SCORE_COLUMNS = ("as sent", "moved", "points")

@@ -23,7 +23,7 @@ from proxy.commands.verify.setups import find_setups
 from proxy.config.rewrite import Approval
 from proxy.config.settings import Settings
 from proxy.dialects.shapes import as_text
-from proxy.model.prompt import Scope
+from proxy.prompt.parts import Scope
 from proxy.rewrite.approvals import id_of
 
 MAX_TOKENS = 256

@@ -16,10 +16,10 @@ from proxy.commands.explain.templates import Templates
 from proxy.commands.verify.asking import Asker
 from proxy.config.settings import Settings
 from proxy.dialects.registry import CHAT
-from proxy.rewrite.traits.asking import ANSWER_TOKENS, without_thinking
-from proxy.rewrite.traits.probe import Probe, Verdict
-from proxy.rewrite.traits.render import RENDERERS
-from proxy.rewrite.traits.results import result_key
+from proxy.traits.asking import ANSWER_TOKENS, without_thinking
+from proxy.traits.probe import Probe, Verdict
+from proxy.traits.render import RENDERERS
+from proxy.traits.results import result_key
 
 
 async def find_setups(

@@ -10,7 +10,7 @@ from proxy.dialects.chunks import TEXT_FIELDS, ChunkReader
 from proxy.dialects.conversation import Conversation, has_only_client_tools, is_content, role_of, without
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
-from proxy.model.prompt import Json, Tail, Turn
+from proxy.prompt.parts import Json, Tail, Turn
 
 REASONING_FIELDS = ("reasoning", "reasoning_content")
 TAILS = {"user": Tail.USER, "tool": Tail.TOOL}

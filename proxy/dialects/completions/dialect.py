@@ -9,7 +9,7 @@ from proxy.dialects.choices import Choices
 from proxy.dialects.chunks import ChunkReader
 from proxy.dialects.identity import identity
 from proxy.model.dialect import Changes, StreamReader
-from proxy.model.prompt import Json, Prompt, Rewrite, TextEdit
+from proxy.prompt.parts import Json, Prompt, Rewrite, TextEdit
 
 
 class Completions(WithoutHistory, Choices):

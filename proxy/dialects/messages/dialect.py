@@ -15,7 +15,7 @@ from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json, Tail, Turn
+from proxy.prompt.parts import Json, Tail, Turn
 
 NATURAL_ENDS = ("end_turn", "stop_sequence", "tool_use")
 

@@ -10,7 +10,7 @@ from proxy.dialects.merging import NotMergeable, append_text, finished, in_index
 from proxy.dialects.shapes import as_count, as_list, as_object, decode_object
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 # For each type of delta that carries text: the type of its block, and its field.
 FRAGMENTS = {

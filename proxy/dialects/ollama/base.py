@@ -13,7 +13,7 @@ from proxy.dialects.shapes import as_count, as_object, as_text
 from proxy.model.dialect import Changes, Splitter, StreamReader
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 
 class Ollama(WithoutIds, ABC):

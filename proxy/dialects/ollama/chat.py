@@ -8,7 +8,7 @@ from proxy.dialects.ollama.base import Ollama
 from proxy.dialects.ollama.fields import ollama_identity
 from proxy.dialects.shapes import as_list, as_object, as_text
 from proxy.model.dialect import Changes
-from proxy.model.prompt import Json, Prompt, Rewrite, Tail, TextEdit, Turn
+from proxy.prompt.parts import Json, Prompt, Rewrite, Tail, TextEdit, Turn
 
 ROLES = ("system", "user", "tool")  # this API has no `developer`
 TAILS = {"user": Tail.USER, "tool": Tail.TOOL}

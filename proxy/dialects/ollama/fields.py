@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from proxy.config.models import ModelOptions
 from proxy.dialects.identity import identity
 from proxy.dialects.shapes import as_object, is_number
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 DEFAULT_TAG = ":latest"
 LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict")

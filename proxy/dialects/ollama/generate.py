@@ -6,7 +6,7 @@ from proxy.dialects.ollama.base import Ollama
 from proxy.dialects.ollama.fields import ollama_identity
 from proxy.dialects.shapes import as_list, as_text
 from proxy.model.dialect import Changes
-from proxy.model.prompt import Address, Json, Prompt, Rewrite, SetText, Tail, TextEdit, Turn
+from proxy.prompt.parts import Address, Json, Prompt, Rewrite, SetText, Tail, TextEdit, Turn
 
 
 class OllamaGenerate(WithoutHistory, Ollama):

@@ -8,7 +8,7 @@ import msgspec
 from proxy.dialects.shapes import as_count, as_object, decode_object
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 ON_EVERY_LINE = ("model", "remote_model", "remote_host", "created_at")
 PIECES = {"thinking": str, "content": str, "response": str, "tool_calls": list, "logprobs": list}

@@ -18,7 +18,7 @@ from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json, Tail, Turn
+from proxy.prompt.parts import Json, Tail, Turn
 
 RESULTS = ("function_call_output", "custom_tool_call_output")
 # `prompt` names a template that the engine holds, and with `request_id` a client of vLLM chooses the response's id.

@@ -8,7 +8,7 @@ from proxy.dialects.merging import NotMergeable, strict_object
 from proxy.dialects.shapes import as_count, as_list, as_object, as_text, is_objects
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 
 # For each type of part or call: the stem of its events, and the field that its deltas add up to.
 PARTS = {

@@ -7,7 +7,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.model.prompt import digest_of
+from proxy.prompt.parts import digest_of
 from proxy.rewrite.layout import Layout
 from proxy.rewrite.learn.review import WINDOW, Review, Verdict
 from proxy.rewrite.learn.samples import Head, Sample

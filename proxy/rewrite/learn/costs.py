@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from proxy.model.prefixes import Parts, common_size, size_of
-from proxy.model.prompt import PIECE_BREAK, Prompt, Tail, Turn
+from proxy.prompt.parts import PIECE_BREAK, Prompt, Tail, Turn
+from proxy.prompt.prefixes import Parts, common_size, size_of
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import Layout, Marks, order_of
 from proxy.rewrite.learn.samples import Head, Sample

@@ -5,7 +5,7 @@ from collections import defaultdict
 from enum import Enum, auto
 from typing import NamedTuple
 
-from proxy.model.prompt import PIECE_BREAK
+from proxy.prompt.parts import PIECE_BREAK
 
 TITLE_LENGTH = 80  # characters
 PLAIN_TITLE_RANK = 7  # below every Markdown heading

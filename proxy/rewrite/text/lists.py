@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from proxy.model.prompt import PIECE_BREAK
+from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.text.outline import Span
 
 _REST = rf"[^\r\n{PIECE_BREAK}]"

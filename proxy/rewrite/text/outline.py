@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_64_intdigest
 
-from proxy.model.lazy import lazy
-from proxy.model.prompt import PIECE_BREAK
+from proxy.prompt.lazy import lazy
+from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.text.units import Kind, Unit, units_of
 from proxy.rewrite.text.veto import Veto, veto_of
 

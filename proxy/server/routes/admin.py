@@ -17,7 +17,7 @@ from proxy.server.status import page_routes
 from proxy.server.status.decisions import DecisionDesk
 from proxy.server.status.report import StatusReport
 from proxy.store.base import Purge, Store
-from proxy.telemetry.workers import Workers
+from proxy.store.workers import Workers
 from proxy.tenants.auth import credentials, tenant_ids
 
 MAX_BODY = 1 << 16

@@ -8,19 +8,19 @@ import msgspec
 from msgspec.structs import replace
 
 from proxy.dialects.shapes import decode_object
+from proxy.engines.engine import Engine
+from proxy.engines.fleet import Pool
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import CacheResult, Lookup
-from proxy.model.prompt import Scope
 from proxy.model.request import ParsedRequest, Tenant
 from proxy.model.response import End, Head, ResponseChunk
 from proxy.pipeline.forward import Destination
+from proxy.prompt.parts import Scope
 from proxy.server.connection import ClientConnection
 from proxy.server.endpoint import Handler
 from proxy.server.routes.paths import no_such_path
 from proxy.server.routes.preflight import answer_preflight
 from proxy.server.routes.side import SideRoutes
-from proxy.upstream.engine import Engine
-from proxy.upstream.fleet import Pool
 
 KINDS = {"/health": ("llamacpp", "vllm"), "/models": ("llamacpp",), "/props": ("llamacpp",), "/version": ("vllm",)}
 """The engines that have each page. SGLang's `/health` is left out, since it generates a token."""

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from proxy.engines.fleet import Fleet
 from proxy.telemetry.metrics import Metrics
-from proxy.upstream.fleet import Fleet
 
 
 class Drain:

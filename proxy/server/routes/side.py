@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from proxy.dialects.registry import DIALECTS
+from proxy.engines.engine import Engine
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import CacheResult, Lookup
 from proxy.model.request import ParsedRequest
@@ -17,7 +18,6 @@ from proxy.server.connection import ClientConnection
 from proxy.server.routes.paths import check_allowed, safe_path
 from proxy.server.routes.preflight import answer_preflight
 from proxy.tokens.tokenize import TokenizeService
-from proxy.upstream.engine import Engine
 
 
 class _Listing(msgspec.Struct):

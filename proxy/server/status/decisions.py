@@ -9,7 +9,7 @@ from proxy.rewrite.approvals import id_of
 from proxy.rewrite.service import Rewriter
 from proxy.rewrite.suggestions import Suggestion
 from proxy.store.base import Purge, Store
-from proxy.telemetry.workers import Workers
+from proxy.store.workers import Workers
 from proxy.tenants.auth import tenant_ids
 
 MAX_LISTED = 200

@@ -10,17 +10,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.settings import Settings
+from proxy.engines.engine import Engine
+from proxy.engines.fleet import Fleet
 from proxy.rewrite.service import Rewriter
-from proxy.rewrite.traits.service import ModelTraits
 from proxy.rewrite.views import Listing, joined
 from proxy.store.base import Store
+from proxy.store.workers import Workers
 from proxy.telemetry.activity import LATEST, LATEST_CALLS, Activity, Histogram, RequestView, merged
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.statistics import summarize
-from proxy.telemetry.workers import Workers
 from proxy.tenants.auth import named_tenant_id
-from proxy.upstream.engine import Engine
-from proxy.upstream.fleet import Fleet
+from proxy.traits.service import ModelTraits
 
 
 class EngineView(Struct, frozen=True):

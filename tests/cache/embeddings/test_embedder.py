@@ -9,11 +9,11 @@ import pytest
 from proxy.cache.embeddings.embedder import Embedder, Job
 from proxy.config.embeddings import EmbeddingOptions
 from proxy.model.errors import EndReason, Failure
-from proxy.model.prompt import Scope
 from proxy.model.response import BufferedResponse
+from proxy.prompt.parts import Scope
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
-from tests.support.serving import until
+from testkit.serving import until
 
 
 def vector(given):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support.engine import Latch
-from tests.support.serving import eventually
+from testkit.engine import Latch
+from testkit.serving import eventually
 
 PATH = "/v1/embeddings"
 

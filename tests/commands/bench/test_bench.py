@@ -10,9 +10,9 @@ import pytest
 
 from proxy.commands.bench.workloads import handbook
 from scripts.testbed.servers import free_port
-from tests.support.caching_engine import PrefixCache, prompt_of
-from tests.support.commands import warmfront
-from tests.support.ollama import reply, scripted_ollama
+from testkit.caching_engine import PrefixCache, prompt_of
+from testkit.commands import warmfront
+from testkit.ollama import reply, scripted_ollama
 from tests.tokens.models import pose_as_ollama
 
 MARK = re.compile(r"Run \d{8}\.")

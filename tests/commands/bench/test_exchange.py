@@ -6,7 +6,7 @@ from proxy import Settings
 from proxy.commands.bench.errors import CommandError
 from proxy.commands.bench.exchange import Query, calling, chat
 from proxy.dialects.registry import CHAT, MESSAGES, OLLAMA_CHAT
-from tests.support.engine import Latch, chunk, event
+from testkit.engine import Latch, chunk, event
 
 
 @pytest.mark.parametrize(

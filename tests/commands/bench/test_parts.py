@@ -11,7 +11,7 @@ from proxy.commands.bench.prefill_speed import PrefillSpeed
 from proxy.commands.bench.table import verdict
 from proxy.commands.bench.workloads import RECIPES, USUAL
 from proxy.dialects.registry import CHAT, MESSAGES, RESPONSES
-from tests.support.commands import warmfront
+from testkit.commands import warmfront
 
 USER = [{"role": "user", "content": "Hi"}]
 

@@ -4,12 +4,12 @@ import socket
 
 import pytest
 
+from proxy.engines.info import RenderingRules
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.tokenizer import load
-from proxy.upstream.info import RenderingRules
 from scripts.testbed.servers import free_port
-from tests.support.caching_engine import PrefixCache
-from tests.support.commands import warmfront
+from testkit.caching_engine import PrefixCache
+from testkit.commands import warmfront
 from tests.tokens import models
 
 

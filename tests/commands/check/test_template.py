@@ -3,11 +3,11 @@
 import pytest
 
 from proxy.commands.check import template
-from tests.rewrite.traits import templates
-from tests.support.caching_engine import PrefixCache
-from tests.support.commands import warmfront
-from tests.support.engine import Latch
-from tests.support.model_engine import ScriptedModel, pose_as_llamacpp
+from testkit.caching_engine import PrefixCache
+from testkit.commands import warmfront
+from testkit.engine import Latch
+from testkit.model_engine import ScriptedModel, pose_as_llamacpp
+from tests.traits import templates
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import pytest
 from typer.testing import CliRunner
 
 from proxy.cli import cli
+from testkit.model_engine import ScriptedModel, pose_as_llamacpp
+from testkit.proxy import CHAT
 from tests.rewrite.shapes import CLOCK, MEMORIES, PROFILE, PROSE
 from tests.rewrite.traffic import RULES, Client, When, chat, dialogue, message, schedule
-from tests.rewrite.traits import templates
-from tests.support.model_engine import ScriptedModel, pose_as_llamacpp
-from tests.support.proxy import CHAT
 from tests.tokens import models
+from tests.traits import templates
 
 APPLICATIONS = [Client([CLOCK, RULES]), Client([PROFILE, PROSE, MEMORIES], tools=[])]
 MIXED = [

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.commands.explain.sections import divided
 from proxy.tokens.tokenizer import load
+from testkit.commands import warmfront
 from tests.rewrite.traffic import RULES, TOOLS, Client, chat, message
-from tests.support.commands import warmfront
 from tests.tokens import models
 
 EXAMPLES = "## Examples\n\n" + "Member: Is the tent in?\nDesk: Yes, on shelf four.\n" * 8

@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 from proxy.commands.verify.questions.scenes import SHAPES
-from proxy.rewrite.traits.questions import QUESTIONS
+from proxy.traits.questions import QUESTIONS
+from testkit.commands import warmfront
+from testkit.engine import DONE, chunk
+from testkit.model_engine import ScriptedModel, attentive, forgetful, pose_as_llamacpp
 from tests.rewrite.shapes import CLOCK, PROFILE
 from tests.rewrite.traffic import RULES, TOOLS, Client
-from tests.rewrite.traits import templates
-from tests.support.commands import warmfront
-from tests.support.engine import DONE, chunk
-from tests.support.model_engine import ScriptedModel, attentive, forgetful, pose_as_llamacpp
+from tests.traits import templates
 
 DESK = [request for _, request in Client([CLOCK, RULES], tools=[]).traffic(12, length=6, at_once=2)]
 SHOP = [request for _, request in Client([PROFILE, "You run the shop. " * 40], tools=[]).traffic(6, length=1)]

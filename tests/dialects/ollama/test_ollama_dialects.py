@@ -11,8 +11,8 @@ from proxy.dialects.ollama.lines import LineSplitter
 from proxy.dialects.registry import OLLAMA_CHAT, OLLAMA_GENERATE
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from proxy.model.prompt import AddContext, Address, Rewrite, SetText
-from tests.support.ollama import chat_body, line, piece
+from proxy.prompt.parts import AddContext, Address, Rewrite, SetText
+from testkit.ollama import chat_body, line, piece
 
 CALL = {"id": "call_1", "function": {"index": 0, "name": "f", "arguments": {"b": 1, "a": [2]}}}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.serving import eventually
+from testkit.serving import eventually
 
 ADMIN = {"authorization": "Bearer token"}
 TENANTS = {"red": {"keys": ["red"]}, "blue": {"keys": ["blue"]}}

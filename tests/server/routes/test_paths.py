@@ -3,7 +3,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from tests.support.engine import Latch
+from testkit.engine import Latch
 
 ESCAPES = [
     "/",

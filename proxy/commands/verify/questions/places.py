@@ -6,7 +6,7 @@ from proxy.commands.verify.questions.facts import Draw
 from proxy.commands.verify.questions.scenes import Scene, Shape, exchange
 from proxy.dialects.registry import CHAT
 from proxy.model import wire
-from proxy.model.prompt import Json, Prompt, Scope
+from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.rewrite.edits import rewrite_of
 from proxy.rewrite.ordering import Move, Ordering, TextOrder, arrange
 from proxy.rewrite.planner import Planner

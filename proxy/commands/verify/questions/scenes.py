@@ -10,7 +10,7 @@ from proxy.commands.verify.questions import blocks, facts
 from proxy.commands.verify.questions.blocks import Block
 from proxy.commands.verify.questions.facts import Draw, Fact
 from proxy.commands.verify.questions.values import BUSINESSES, CITIES, CODES, ITEMS, NAMES, ROOMS
-from proxy.model.prompt import Json
+from proxy.prompt.parts import Json
 from proxy.rewrite.edits import WRAPPER_MARK
 
 QUESTIONS_PER_SCENE = 6

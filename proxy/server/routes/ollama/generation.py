@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from proxy.dialects.ollama.chat import OllamaChat
 from proxy.dialects.ollama.generate import OllamaGenerate
 from proxy.dialects.shapes import decode_object
+from proxy.engines.fleet import Pool
 from proxy.model.outcome import Lookup
 from proxy.model.request import Tenant
 from proxy.model.response import End, Head, ResponseChunk
 from proxy.pipeline.serve import Pipeline, not_cached
 from proxy.server.connection import ClientConnection
-from proxy.upstream.fleet import Pool
 
 MAX_EMPTY_BYTES = 4096
 

@@ -8,16 +8,16 @@ import msgspec
 
 from proxy.cache.completions import lasting_headers
 from proxy.dialects.shapes import as_list, as_object, as_text, decode_object
+from proxy.engines.engine import Engine
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import CacheResult, Lookup
-from proxy.model.prompt import Json
 from proxy.model.request import ParsedRequest
 from proxy.model.response import JSON_TYPE, End, Head, Headers, RelayedResponse, ResponseChunk
 from proxy.pipeline.serve import Pipeline
+from proxy.prompt.parts import Json
 from proxy.server.connection import ClientConnection
 from proxy.server.routes.paths import no_such_path
 from proxy.server.routes.preflight import answer_preflight
-from proxy.upstream.engine import Engine
 
 
 class _Page(msgspec.Struct):

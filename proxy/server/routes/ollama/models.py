@@ -11,16 +11,16 @@ import msgspec
 from proxy.config.models import ModelOptions
 from proxy.dialects.ollama.fields import has_plain_names
 from proxy.dialects.shapes import as_text
+from proxy.engines.engine import ASK_SECONDS, Engine
 from proxy.model import wire
 from proxy.model.body import RequestBody
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import CacheResult, Lookup
-from proxy.model.prompt import Json, Scope
 from proxy.model.request import ParsedRequest, Tenant
 from proxy.model.response import RelayedResponse, ResponseChunks
 from proxy.pipeline.serve import Pipeline
+from proxy.prompt.parts import Json, Scope
 from proxy.server.connection import ClientConnection
-from proxy.upstream.engine import ASK_SECONDS, Engine
 
 CHANGES = {"pull": "POST", "push": "POST", "create": "POST", "copy": "POST", "delete": "DELETE"}
 NAMING_FIELDS = ("model", "name", "source", "destination")  # `name` is the older form of `model`

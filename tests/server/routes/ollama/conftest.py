@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.ollama import scripted_ollama
+from testkit.ollama import scripted_ollama
 
 
 @pytest.fixture

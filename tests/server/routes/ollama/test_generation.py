@@ -3,8 +3,8 @@
 import ollama
 import pytest
 
-from tests.support.engine import Latch
-from tests.support.ollama import chat_body, content_of, lines_of, piece, reply, stream
+from testkit.engine import Latch
+from testkit.ollama import chat_body, content_of, lines_of, piece, reply, stream
 
 RULES = "\n".join(f"Rule {number}: be brief about topic {number}, and say where it is written." for number in range(60))
 TOO_LONG = {"error": "the input length exceeds the context length"}

@@ -6,7 +6,7 @@ import json
 import ollama
 import pytest
 
-from tests.support.ollama import chat_body, content_of
+from testkit.ollama import chat_body, content_of
 
 TENANTS = {"limited": {"keys": ["limited"], "models": ["m"]}, "free": {"keys": ["free"]}}
 CHANGES = ["pull", "push", "create", "copy", "delete"]

@@ -1,0 +1,114 @@
+"""Chooses an engine for each attempt of a request, waits for a slot in it, and decides whether to try another."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from msgspec import Struct
+
+from proxy.engines.engine import Engine
+from proxy.engines.exchange import UNAVAILABLE, EngineResponse
+from proxy.engines.routing import PrefixLookup, Router
+from proxy.model.errors import EndReason, Failure
+from proxy.model.outcome import UpstreamTrace
+from proxy.prompt.parts import Prompt, Scope
+from proxy.telemetry.metrics import Metrics
+
+MAX_ATTEMPTS = 3
+RETRY_SHARE = 0.2  # retries that each request earns
+MIN_RETRY_BUDGET = 32
+
+
+class AdmittedResponse(Struct):
+    """Closes a response and gives back its engine's slot when the `async with` block ends."""
+
+    engine: Engine
+    response: EngineResponse
+
+    async def __aenter__(self) -> EngineResponse:
+        return self.response
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self.response.close()
+        finally:
+            self.engine.limiter.leave()
+
+
+class RetryBudget:
+    """Limits retries to a share of all requests, so that they cannot multiply an overload."""
+
+    def __init__(self, in_flight: int, metrics: Metrics) -> None:
+        self._most = float(max(in_flight, MIN_RETRY_BUDGET))  # enough to move all that one engine held
+        self._left = self._most
+        self._retries = metrics.counter("retries", "Requests tried again on another engine.")
+        self._spent = metrics.degradation("retry_budget", "failures reach clients without a retry")
+
+    def earn(self) -> None:
+        self._left = min(self._most, self._left + RETRY_SHARE)
+
+    def spend(self) -> bool:
+        """Take one retry from the budget. False if none is left."""
+        if self._left < 1:
+            self._spent.report("too many requests have failed")
+            return False
+        if self._left > self._most / 2:
+            self._spent.recover()
+        self._left -= 1
+        self._retries.inc()
+        return True
+
+
+class Dispatcher:
+    def __init__(self, router: Router, in_flight: int, metrics: Metrics) -> None:
+        self._router = router
+        self._budget = RetryBudget(in_flight, metrics)
+        self._calls = metrics.counter("upstream_requests", "Requests sent to an engine.", "upstream")
+
+    async def attempts(
+        self, scope: Scope, prompt: Prompt | None, engines: Sequence[Engine], *, may_be_resent: bool
+    ) -> "Attempts":
+        """Look up which engines hold the prompt's prefixes, and return the request's attempts."""
+        self._budget.earn()
+        lookup = await self._router.look_up(scope, prompt) if len(engines) > 1 else PrefixLookup()
+        return Attempts(self._router, self._budget, self._count_call, scope.tenant, lookup, engines, may_be_resent)
+
+    def _count_call(self, engine: Engine) -> None:
+        self._calls.labels(engine.name).inc()
+
+
+class Attempts(Struct):
+    """One request's tries, each on another engine. If a `retry_after_` method returns True, call `enter_next` again."""
+
+    router: Router
+    budget: RetryBudget
+    count_call: Callable[[Engine], None]
+    tenant: str
+    lookup: PrefixLookup
+    untried: Sequence[Engine]
+    may_be_resent: bool
+    made: int = 0
+
+    async def enter_next(self, trace: UpstreamTrace) -> Engine:
+        """Choose an engine and wait for a slot in it. The caller gives that back with `engine.limiter.leave()`."""
+        untried = self.untried
+        engine = self.router.pick(self.lookup, untried) if len(untried) > 1 or self.made else untried[0]
+        self.untried = [other for other in untried if other is not engine]
+        self.made += 1
+        trace.upstream, trace.attempts = engine.name, self.made
+        arrived = perf_counter()
+        await engine.limiter.enter(self.tenant)
+        trace.steps["queue"] = perf_counter() - arrived
+        self.count_call(engine)
+        return engine
+
+    def retry_after_status(self, status: int) -> bool:
+        return status in UNAVAILABLE and self.may_be_resent and self._take_retry()
+
+    def retry_after_error(self, error: BaseException) -> bool:
+        reason = error.end_reason if isinstance(error, Failure) else None
+        never_arrived = reason is EndReason.ENGINE_UNREACHABLE
+        is_safe = never_arrived or (reason is EndReason.ENGINE_DISCONNECTED and self.may_be_resent)
+        return is_safe and self._take_retry()
+
+    def _take_retry(self) -> bool:
+        return bool(self.untried) and self.made < MAX_ATTEMPTS and self.budget.spend()
