@@ -1,15 +1,17 @@
 """Observers are told of each exchange with an engine that ran to its end. `app.py` lists them."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
+from proxy.conversations.linking import Link
 from proxy.engines.engine import Engine
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Changes
 from proxy.model.outcome import Outcome, Usage
 from proxy.model.request import ParsedRequest
+from proxy.prompt.parts import Prompt
 from proxy.telemetry.reporter import Reporter
 
 
@@ -33,6 +35,10 @@ class FinishedExchange(Struct, frozen=True):
     """How many of its tokens the engine had read ahead."""
     outcome: Outcome | None = None
     """For reports only. Its `delivery` is complete once the last chunk has gone out."""
+    link: Link[Any] | None = None
+    """Its conversation and application. None where nothing is learned, as in the mode `off`."""
+    forwarded: Prompt | None = None
+    """The prompt after its rewrite."""
 
 
 class ExchangeObserver(Protocol):

@@ -194,6 +194,8 @@ class Forwarder:
             sent.rewritten.changes,
             sent.read_ahead,
             outcome,
+            sent.link,
+            sent.rewritten.prompt,
         )
         for observer in self.observers:
             observer.observe(exchange)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 from msgspec import Struct
 
+from proxy.conversations.linking import Link
 from proxy.engines.engine import Engine
 from proxy.model.dialect import Changes
 from proxy.model.outcome import UpstreamTrace
@@ -22,6 +24,8 @@ class RewrittenPrompt(Struct, frozen=True):
     """The fields of the body that the rewrite sets."""
     actions: tuple[str, ...] = ()
     """The names of the edits, for the header, the log and the metrics."""
+    link: Link[Any] | None = None
+    """None where nothing is learned, as in the mode `off`."""
 
 
 class RewriteStep:
@@ -36,17 +40,17 @@ class RewriteStep:
     async def apply(self, parsed: ParsedRequest, engines: Sequence[Engine], trace: UpstreamTrace) -> RewrittenPrompt:
         """Rewrite the prompt for these engines. In observe mode, only record what would have changed."""
         scope, mode, prompt, dialect = parsed.scope, parsed.mode, parsed.prompt, parsed.dialect
-        rewritten = RewrittenPrompt(prompt)
         if prompt is None or dialect is None or mode == "off":
-            return rewritten
+            return RewrittenPrompt(prompt)
         started = perf_counter()
         self._plan = await self._rewriter.plan(scope, mode, prompt, engines)
-        rewrite = self._plan.rewrite
+        rewrite, link = self._plan.rewrite, self._plan.link
+        rewritten = RewrittenPrompt(prompt, link=link)
         trace.cause, trace.cause_at = rewrite.cause, rewrite.cause_at
         if mode == "observe":
             trace.observed = rewrite.actions
         elif rewrite.actions and (changes := dialect.apply(parsed.body.fields, rewrite)):
-            rewritten = RewrittenPrompt(prompt.after(rewrite), changes, rewrite.actions)
+            rewritten = RewrittenPrompt(prompt.after(rewrite), changes, rewrite.actions, link)
         trace.steps["rewrite"] = perf_counter() - started
         return rewritten
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import SecretStr
 
+from proxy.conversations.linking import Link
 from proxy.engines.engine import Engine
 from proxy.engines.exchange import EngineResponse, Outgoing
 from proxy.engines.headers import to_engine
@@ -48,6 +49,10 @@ class EngineRequest(Struct, frozen=True):
     """How many of its tokens the engine has read ahead."""
 
     @property
+    def link(self) -> Link[Any] | None:
+        return self.rewritten.link
+
+    @property
     def optional(self) -> Changes:
         """Edits that only make the request faster. They are dropped if the engine refuses it."""
         return {**self.rewritten.changes, **self.prepared.changes} if self.prepared else self.rewritten.changes
@@ -62,7 +67,7 @@ class EngineRequest(Struct, frozen=True):
         return self.parsed.actions + self.rewritten.actions + (self.prepared.actions if self.prepared else ())
 
     def without_optional_edits(self) -> "EngineRequest":
-        return replace(self, rewritten=RewrittenPrompt(self.parsed.prompt), prepared=None)
+        return replace(self, rewritten=RewrittenPrompt(self.parsed.prompt, link=self.link), prepared=None)
 
 
 class EngineSender:
@@ -103,7 +108,7 @@ class EngineSender:
             except Failure:  # too long, perhaps only because of the text that the rewrite adds
                 if not rewritten.changes:
                     raise
-                rewritten = RewrittenPrompt(parsed.prompt)
+                rewritten = RewrittenPrompt(parsed.prompt, link=rewritten.link)
                 prepared = await self._prepare(parsed, parsed.dialect, rewritten, model)
         return EngineRequest(parsed, engine, headers, required, rewritten, prepared, uncut)
 

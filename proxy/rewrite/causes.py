@@ -3,9 +3,10 @@
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from proxy.conversations.linking import DISTINCTIVE, Link, request_ends, stored_key
 from proxy.prompt.parts import PIECE_BREAK, Prompt, digest_of
 from proxy.prompt.prefixes import common_length
-from proxy.rewrite.conversations import DISTINCTIVE, Link, request_ends, stored_key
+from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.recent_digests import RecentDigests
 from proxy.rewrite.tools import ToolList
 
@@ -58,7 +59,7 @@ class SeenTurns:
     def size(self) -> int:
         return 80 * len(self._seen)
 
-    def loss(self, prompt: Prompt, link: Link, *, is_template: bool) -> Loss | None:
+    def loss(self, prompt: Prompt, link: Link[Forwarding], *, is_template: bool) -> Loss | None:
         """Notes the request's turns, and names the first that is new if that makes the engine read old ones again.
 
         `is_template` says that its last message has known text behind new text.

@@ -5,14 +5,15 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from proxy.conversations.linking import Link
 from proxy.prompt.parts import digest_of, last_said
-from proxy.rewrite.conversations import Link
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import Layout, order_of, pinned_moves
 from proxy.rewrite.observe import Observation, Text
 from proxy.rewrite.ordering import (
     AS_SENT,
     Arrangement,
+    Forwarding,
     ListOrder,
     Ordering,
     TextOrder,
@@ -22,16 +23,15 @@ from proxy.rewrite.ordering import (
 from proxy.rewrite.policy import ALL, PER_TURN, Permissions, Place, open_places
 from proxy.rewrite.text.veto import veto_of
 
-MAX_NOTES = 8  # with more system messages among the turns, they are part of the history
 NO_LAYOUT = Layout()
 
 
 def choose(seen: Observation, *, will_change: bool = False) -> tuple[Ordering, Arrangement]:
     """The guarded ordering, and the system text in it. `will_change` is for a request that is yet to come."""
     prompt, previous = seen.prompt, seen.link.previous
-    keeps = previous is not None and seen.is_unchanged and not (will_change and _changes_each_turn(seen.system))
+    keeps = previous is not None and seen.link.same_head and not (will_change and _changes_each_turn(seen.system))
     anchor = last_said(prompt.turns)
-    if previous and keeps and seen.link.exact and previous.ordering.system.moves_each_turn:
+    if previous and keeps and seen.link.exact and previous.forwarded.ordering.system.moves_each_turn:
         anchor = previous.changed_at  # while moved text stands still it stays at its turn, so nothing is read again
     at_result = bool(prompt.turns) and prompt.turns[anchor].role == "tool"
     places = open_places(seen.policy, seen.closed, at_result=at_result)
@@ -54,7 +54,7 @@ def head_digest(arranged: Arrangement) -> int:
     return digest_of(late, digest_of(arranged.text))
 
 
-def moving_notes(notes: Sequence[int], turns: int, link: Link) -> tuple[int, ...]:
+def moving_notes(notes: Sequence[int], turns: int, link: Link[Forwarding]) -> tuple[int, ...]:
     """The system messages among the turns that kept their distance from the end as the conversation grew."""
     if link.previous is None or link.exact or len(notes) != len(link.previous.notes):
         return ()
@@ -84,10 +84,15 @@ def _system(
         marks = system.parsed.marks(layout) if layout.acts else {}
         order = order_of(outline, marks, layout.placements(permissions), len(system.head.tools.encoded), pinned)
         has_same_tools = previous is not None and previous.tools == seen.prompt.tools_digest
-        return order, previous.ordering.tools if previous and has_same_tools else layout.tool_order(permissions)
+        return order, previous.forwarded.ordering.tools if previous and has_same_tools else layout.tool_order(
+            permissions
+        )
 
     if previous and keeps:
-        known: tuple[TextOrder, ToolOrder] | None = previous.ordering.system, previous.ordering.tools
+        known: tuple[TextOrder, ToolOrder] | None = (
+            previous.forwarded.ordering.system,
+            previous.forwarded.ordering.tools,
+        )
     else:
         # Text that goes behind the history saves more than a text that the engine holds from another conversation.
         is_foreign = previous is not None and (will_change or seen.prompt.system_digest not in previous.systems)
@@ -96,10 +101,10 @@ def _system(
         return checked(*known)
     order, tools = from_layout(system.application.layout if system.application else NO_LAYOUT, system.permissions)
     fresh = checked(_with_documents(seen, system, order), tools)
-    if previous and head_digest(fresh[1]) != previous.head:
+    if previous and head_digest(fresh[1]) != previous.forwarded.head:
         # A new layout or approval waits for a request of this conversation whose prefix is lost anyway.
-        for layout, permissions in _earlier_choices(system, previous.ordering.system):
-            if head_digest((other := checked(*from_layout(layout, permissions)))[1]) == previous.head:
+        for layout, permissions in _earlier_choices(system, previous.forwarded.ordering.system):
+            if head_digest((other := checked(*from_layout(layout, permissions)))[1]) == previous.forwarded.head:
                 return other
     return fresh
 
@@ -122,8 +127,8 @@ def _changes_each_turn(system: Text) -> bool:
 def _template(seen: Observation, template: Text) -> TextOrder:
     """A message comes back as history in the order that it was first sent in."""
     previous, outline = seen.link.previous, template.parsed.outline
-    if previous and (previous.template == template.digest or previous.ordering.template == AS_SENT):
-        order = previous.ordering.template
+    if previous and (previous.forwarded.template == template.digest or previous.forwarded.ordering.template == AS_SENT):
+        order = previous.forwarded.ordering.template
     elif known := seen.known.orders.get(template.digest):
         order = known[0]
     elif template.application:
@@ -167,7 +172,7 @@ def _json_keys(seen: Observation) -> str:
     """A conversation whose results come back as they were keeps them so."""
     system, previous = seen.system, seen.link.previous
     approval = system.permissions.approval_of("json-keys")
-    if previous and previous.ordering.json_keys:
+    if previous and previous.forwarded.ordering.json_keys:
         return approval
     is_needed = approval != ALL or (system.application is not None and system.application.respelled is not None)
     return approval if is_needed and not seen.link.exact else ""

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from proxy.config.rewrite import Approval
+from proxy.conversations.linking import Link
 from proxy.prompt.parts import PIECE_BREAK, Address, Prompt, Scope, digest_of, last_said
-from proxy.rewrite.conversations import Link
 from proxy.rewrite.knowledge import Knowledge, ParseCache, Parsed
 from proxy.rewrite.layout import Marks
 from proxy.rewrite.learn.applications import Application, Applications
 from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.policy import Permissions, Place, Policy, closed_places
 
 MAX_TEXT = 2_000_000  # characters
@@ -42,8 +43,7 @@ class Observation:
     prompt: Prompt
     policy: Policy
     known: Knowledge
-    link: Link
-    conversation: int
+    link: Link[Forwarding]
     closed: frozenset[Place]
     system: Text
     template_at: Address | None
@@ -54,15 +54,6 @@ class Observation:
         yield self.system
         if self.template:
             yield self.template
-
-    @property
-    def is_unchanged(self) -> bool:
-        """True if its conversation had the same system text and tools."""
-        previous, prompt = self.link.previous, self.prompt
-        return previous is not None and (previous.systems[-1], previous.tools) == (
-            prompt.system_digest,
-            prompt.tools_digest,
-        )
 
 
 def system_text_of(prompt: Prompt) -> str:
@@ -76,7 +67,7 @@ def observe(
     policy: Policy,
     approvals: dict[str, Approval],
     known: Knowledge,
-    link: Link,
+    link: Link[Forwarding],
     cache: ParseCache,
 ) -> Observation:
     """This changes nothing that is known."""
@@ -87,9 +78,6 @@ def observe(
         permissions = Permissions.for_text(head.text, approvals, policy)
         return Text(head, digest, parsed, permissions, applications, application)
 
-    # Conversations that open with the same words must not become one, whose text would seem to change.
-    opening = digest_of(str(prompt.chain[-1:]), prompt.system_digest)
-    conversation = link.previous.conversation if link.previous and link.certain else opening
     closed = closed_places(prompt, continues=bool(link.previous) and not known.uses_stored_turns)
     head = Head(system_text_of(prompt), cache.tools(scope, prompt), prompt.first_message)
     system, template = text_of(head, prompt.system_digest ^ prompt.tools_digest, known.systems), None
@@ -97,20 +85,20 @@ def observe(
         pieces, before = prompt.pieces_of(at.turn), prompt.chain[at.turn - 1] if at.turn else 0
         head = Head(pieces[at.piece], before=digest_of("".join(pieces[: at.piece]), before ^ system.digest))
         template = text_of(head, digest_of(head.text, 1), known.templates)
-    return Observation(scope, prompt, policy, known, link, conversation, closed, system, at, template)
+    return Observation(scope, prompt, policy, known, link, closed, system, at, template)
 
 
 def take_samples(seen: Observation, earlier: Head | None) -> None:
     """`earlier` is the head that the conversation had."""
     system, prompt = seen.system, seen.prompt
     if system.head.text or prompt.tools:
-        is_steady = seen.is_unchanged and system.application is not None and bool(system.application.samples)
+        is_steady = seen.link.same_head and system.application is not None and bool(system.application.samples)
         _add(system, None if is_steady else _system_sample(seen, earlier if seen.link.certain else None))
         if is_steady and system.application and prompt.turns[last_said(prompt.turns)].role == "user":
             system.application.samples[-1].steady_turns += 1
     system.nearest = earlier or system.nearest
     if seen.template and seen.link.previous is None:
-        _add(seen.template, Sample(seen.template.head, seen.conversation))
+        _add(seen.template, Sample(seen.template.head, seen.link.conversation))
 
 
 def _add(text: Text, sample: Sample | None) -> None:
@@ -131,10 +119,10 @@ def _application_of(head: Head, parsed: Parsed, applications: Applications, revi
     return application
 
 
-def _template_at(prompt: Prompt, link: Link) -> Address | None:
+def _template_at(prompt: Prompt, link: Link[Forwarding]) -> Address | None:
     """The longest text of the message that opens a conversation. Later ones come after a prefix of their own."""
     if link.previous:
-        at = link.previous.ordering.template_at
+        at = link.previous.forwarded.ordering.template_at
         turn, pieces = (at[0], [at[1]]) if at else (-1, [])
     else:
         turn = len(prompt.turns) + last_said(prompt.turns)
@@ -159,7 +147,7 @@ def _system_sample(seen: Observation, earlier: Head | None) -> Sample:
         read = changed_at = user_at = min(seen.known.turns.first_new(prompt), len(sizes) - 1)
     return Sample(
         seen.system.head,
-        seen.conversation,
+        seen.link.conversation,
         earlier,
         seen.closed,
         ends_with_result=bool(turns) and turns[last_said(turns)].role == "tool",

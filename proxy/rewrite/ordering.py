@@ -75,6 +75,18 @@ class Ordering(Struct, frozen=True, omit_defaults=True):
         return {*texts, self.tools.approval, self.json_keys} - {""}
 
 
+class Forwarding(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a conversation's next request must know of how this one was rewritten."""
+
+    ordering: Ordering = Ordering()
+    head: int = 0
+    """The digest of its system text as it was forwarded, less what went to the last turn."""
+    template: int = 0
+    """The digest of the text at `ordering.template_at`."""
+    result: tuple[int, int] = (0, 0)
+    """If it ends with a tool's result in JSON, two digests of that: of its characters in any order, and exact."""
+
+
 class Arrangement(NamedTuple):
     text: str
     """What stays, with what went to its end. It has as many pieces as before."""

@@ -6,11 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.rewrite import Approval
+from proxy.conversations.linking import Conversations, LastRequest, Link
 from proxy.prompt.parts import Prompt, Rewrite, Scope, last_said
 from proxy.prompt.template import ToolsAt
 from proxy.rewrite.causes import Loss, system_loss, tools_loss
-from proxy.rewrite.choose import MAX_NOTES, choose, head_digest
-from proxy.rewrite.conversations import Conversations, LastRequest, Link
+from proxy.rewrite.choose import choose, head_digest
 from proxy.rewrite.edits import rewrite_of
 from proxy.rewrite.knowledge import Knowledge, ParseCache, Scopes
 from proxy.rewrite.layout import Rate
@@ -18,14 +18,13 @@ from proxy.rewrite.learn.applications import Application
 from proxy.rewrite.learn.review import Review, Verdict, conduct
 from proxy.rewrite.learn.samples import Head
 from proxy.rewrite.observe import Observation, Text, observe, take_samples
-from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, Ordering
+from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, Forwarding, Ordering
 from proxy.rewrite.policy import Permissions, Policy
 from proxy.rewrite.prefill import BLOCK
 from proxy.rewrite.results import letters_of
 from proxy.rewrite.suggestions import Suggestion, open_suggestions, results_proposal
 
 Approvals = dict[str, Approval]
-KEPT_SYSTEMS = 4  # a replica may have seen only some requests of a conversation
 WEIGH_EVERY = 16  # requests
 
 
@@ -33,16 +32,24 @@ class Plan(Struct, frozen=True):
     rewrite: Rewrite
     seen: Observation | None = None
     """None if the rewriter failed, and the request goes on as it came."""
-    request: LastRequest | None = None
+    forwarding: Forwarding = Forwarding()
     applied: bool = True
     """False in observe mode."""
+
+    @property
+    def link(self) -> Link[Forwarding] | None:
+        """With the application of its system text, or else of its template."""
+        if self.seen is None:
+            return None
+        own = self.seen.system.application or (self.seen.template and self.seen.template.application)
+        return replace(self.seen.link, application=own.name, title=own.title) if own else self.seen.link
 
 
 class Planner:
     def __init__(self, *, sees_all: bool = True) -> None:
         """`sees_all` is false for one of several replicas."""
         self.scopes = Scopes()
-        self.conversations = Conversations(sees_all=sees_all)
+        self.conversations = Conversations[Forwarding](sees_all=sees_all)
         self.parsed = ParseCache()
 
     def step(self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals, now: float) -> Plan:
@@ -50,10 +57,11 @@ class Planner:
         seen = self.observe(scope, prompt, policy, approvals, self.conversations.link(scope, prompt), now)
         for text, review in self.due_reviews(seen):
             self.conclude(seen, text, review, conduct(review))
-        return self.accept(self.plan(seen))
+        self.accept(plan := self.plan(seen))
+        return plan
 
     def observe(
-        self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals, link: Link, now: float
+        self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals, link: Link[Forwarding], now: float
     ) -> Observation:
         known = self.scopes.enter(scope)
         known.last_used, known.policy = now, policy
@@ -88,7 +96,7 @@ class Planner:
         rewrite = rewrite_of(seen.prompt, ordering, system, seen.policy)
         if loss := _first_loss(seen):
             rewrite = replace(rewrite, cause=loss.cause.value, cause_at=loss.at)
-        return Plan(rewrite, seen, _last_request(seen, ordering, head_digest(system)))
+        return Plan(rewrite, seen, _forwarding(seen, ordering, head_digest(system)))
 
     def preview(self, scope: Scope, prompt: Prompt, policy: Policy, approvals: Approvals) -> Rewrite:
         """The rewrite that a conversation's next request will get, given its last texts. Nothing is learned."""
@@ -101,20 +109,18 @@ class Planner:
         known = self.scopes.get(scope)
         return known.revision if known else 0
 
-    def accept(self, plan: Plan, *, as_sent: bool = False) -> Plan:
-        """Remember how the request was forwarded. Returns the plan as it was remembered."""
-        seen, request = plan.seen, plan.request
-        if seen is None or request is None or self.scopes.get(seen.scope) is not seen.known:  # purged meanwhile
-            return plan
-        request, known = replace(request, ordering=Ordering()) if as_sent else request, seen.known
-        known.orders[seen.system.digest] = request.ordering.system, request.ordering.tools
-        if seen.template and request.ordering.template != AS_SENT:
-            known.orders[seen.template.digest] = request.ordering.template, TOOLS_AS_SENT
-        self.conversations.add(seen.scope, seen.prompt, request)
+    def accept(self, plan: Plan, *, as_sent: bool = False) -> LastRequest[Forwarding] | None:
+        """Remember how the request was forwarded."""
+        if (seen := plan.seen) is None or self.scopes.get(seen.scope) is not seen.known:  # purged meanwhile
+            return None
+        forwarding, known = Forwarding() if as_sent else plan.forwarding, seen.known
+        known.orders[seen.system.digest] = forwarding.ordering.system, forwarding.ordering.tools
+        if seen.template and forwarding.ordering.template != AS_SENT:
+            known.orders[seen.template.digest] = forwarding.ordering.template, TOOLS_AS_SENT
         known.accepted += 1
         if known.accepted % WEIGH_EVERY == 1 or any(len(text.head.text) > 1 << 16 for text in seen.texts):
             self.scopes.weigh(seen.scope, known)
-        return replace(plan, request=request)
+        return self.conversations.commit(seen.scope, seen.prompt, seen.link, forwarding)
 
     def refuse(self, plan: Plan) -> None:
         """Take back what a request has taught that no engine accepted."""
@@ -145,7 +151,7 @@ class Planner:
 
     def _earlier_head(self, seen: Observation) -> Head | None:
         previous, head = seen.link.previous, seen.system.head
-        if previous is None or seen.is_unchanged:
+        if previous is None or seen.link.same_head:
             return None
         text = self.conversations.earlier_text(seen.scope, seen.link) if head.text else ""
         tools = self.parsed.recall_tools(seen.scope, previous.tools)
@@ -164,7 +170,7 @@ def _first_loss(seen: Observation) -> Loss | None:
     """The loss that comes first in the prompt as the engine reads it. Call it once for each request."""
     system, previous = seen.system, seen.link.previous
     in_turns = seen.known.turns.loss(seen.prompt, seen.link, is_template=_has_fixed_text_last(seen.template))
-    if seen.is_unchanged or (previous is None and system.digest in seen.known.orders):
+    if seen.link.same_head or (previous is None and system.digest in seen.known.orders):
         return in_turns
     in_tools = tools_loss(system.head.tools, system.nearest.tools) if system.nearest else None
     earlier = system.nearest.text if system.nearest else ""
@@ -187,10 +193,10 @@ def _has_fixed_text_last(template: Text | None) -> bool:
 def _note_respelled_result(seen: Observation) -> None:
     """Notes it if the result that the earlier request ended with has come back with its keys in another order."""
     link, application = seen.link, seen.system.application
-    if application is None or link.previous is None or link.exact or not link.previous.result[0]:
+    if application is None or link.previous is None or link.exact or not link.previous.forwarded.result[0]:
         return
     turn = seen.prompt.turns[link.new_from - 1]
-    if letters_of(turn) == link.previous.result[0] and turn.digest() != link.previous.result[1]:
+    if letters_of(turn) == link.previous.forwarded.result[0] and turn.digest() != link.previous.forwarded.result[1]:
         sizes = seen.prompt.turn_sizes()
         first = next(at for at, own in enumerate(seen.prompt.turns) if letters_of(own))
         figures = sum(sizes[first:]), sum(sizes[first : link.new_from])
@@ -199,22 +205,7 @@ def _note_respelled_result(seen: Observation) -> None:
         application.has_news = True
 
 
-def _last_request(seen: Observation, ordering: Ordering, head: int) -> LastRequest:
-    prompt, link = seen.prompt, seen.link
-    earlier = link.previous.systems if link.previous and link.certain else ()
-    systems = earlier if earlier[-1:] == (prompt.system_digest,) else (*earlier, prompt.system_digest)
-    turns = len(prompt.turns) + last_said(prompt.turns) + 1
-    last = prompt.turns[turns - 1] if turns else None
-    return LastRequest(
-        conversation=seen.conversation,
-        history=prompt.chain[turns - 1] if turns else 0,
-        systems=systems[-KEPT_SYSTEMS:],
-        tools=prompt.tools_digest,
-        head=head,
-        ordering=ordering,
-        notes=prompt.system_turns[:MAX_NOTES],
-        turns=turns,
-        changed_at=link.previous.changed_at if link.previous and link.exact and seen.is_unchanged else turns - 1,
-        template=seen.template.digest if seen.template else 0,
-        result=(letters, last.digest()) if last and (letters := letters_of(last)) else (0, 0),
-    )
+def _forwarding(seen: Observation, ordering: Ordering, head: int) -> Forwarding:
+    last = seen.prompt.turns[last_said(seen.prompt.turns)] if seen.prompt.turns else None
+    result = (letters, last.digest()) if last and (letters := letters_of(last)) else (0, 0)
+    return Forwarding(ordering, head, seen.template.digest if seen.template else 0, result)

@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from proxy.config.rewrite import Approval
+from proxy.conversations.linking import LastRequest
 from proxy.prompt.parts import PIECE_BREAK
-from proxy.rewrite.conversations import LastRequest
 from proxy.rewrite.layout import Layout, Part, Rate, marks_in
 from proxy.rewrite.learn.applications import Signature
-from proxy.rewrite.ordering import Move, Ordering, TextOrder
+from proxy.rewrite.ordering import Forwarding, Move, Ordering, TextOrder
 from proxy.rewrite.policy import Name, Place
 from proxy.rewrite.text.outline import Outline
 from proxy.store.records import Record
@@ -32,7 +32,7 @@ class LayoutEntry(Record, tag=4, frozen=True):
 class ConversationRecord(Record, tag=2, frozen=True):
     """A conversation's latest request, for the replica that gets its next one."""
 
-    request: LastRequest
+    request: LastRequest[Forwarding]
 
     def __post_init__(self) -> None:
         if not self.request.systems:
@@ -129,5 +129,5 @@ class ConversationRecordV1(Record, tag=1, frozen=True):
         moves = () if old.form.tidy else tuple(Move(move.start, move.end, move.place) for move in old.form.moves)
         ordering = Ordering(TextOrder(moves, (), old.form.cue))
         changed_at = old.anchor if old.anchor >= 0 else old.turns - 1
-        same = old.conversation, old.history, old.systems, old.tools, old.head
-        return ConversationRecord(LastRequest(*same, ordering, old.notes, old.turns, changed_at))
+        same = old.conversation, old.history, old.systems, old.tools
+        return ConversationRecord(LastRequest(*same, Forwarding(ordering, old.head), old.notes, old.turns, changed_at))

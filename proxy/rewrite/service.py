@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from proxy.config.settings import Settings
+from proxy.conversations.linking import Link
 from proxy.dialects.ollama.fields import options_for
 from proxy.engines.engine import Engine
 from proxy.model.dialect import Changes, Dialect
@@ -16,11 +17,11 @@ from proxy.model.mode import Mode
 from proxy.prompt.parts import Json, Prompt, Rewrite, Scope
 from proxy.rewrite.announcing import Announcer
 from proxy.rewrite.approvals import Approvals
-from proxy.rewrite.conversations import Link
 from proxy.rewrite.learn.review import Review, Verdict
 from proxy.rewrite.learn.reviewer import Reviewer
 from proxy.rewrite.normalize import Normalizer, may_need_edits
 from proxy.rewrite.observe import Observation, Text, system_text_of
+from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.planner import Plan, Planner
 from proxy.rewrite.policy import Policy, policy_for
 from proxy.rewrite.prefill import PrefixCache, rendered
@@ -114,13 +115,13 @@ class Rewriter:
     def accepted(self, plan: Plan, *, as_sent: bool) -> None:
         """`as_sent` says that the engine refused the rewrite, and took the request as it came."""
         try:
-            plan = self._planner.accept(plan, as_sent=as_sent and plan.applied)
-            if (seen := plan.seen) is None or plan.request is None:
+            request = self._planner.accept(plan, as_sent=as_sent and plan.applied)
+            if (seen := plan.seen) is None or request is None:
                 return
             if not plan.applied:
                 self._count_observed(seen, plan.rewrite)
             elif self._sharing:
-                self._sharing.store_request(seen.scope, seen.prompt, plan.request)
+                self._sharing.store_request(seen.scope, seen.prompt, request)
             self._tell_others(seen)
         except Exception as error:
             self._fault.report(type(error).__name__)
@@ -174,7 +175,7 @@ class Rewriter:
         traits = self._traits.of(engines, scope.model)
         return self._policy_for(mode, places, traits.template, passed_probe=traits.late_system_passed)
 
-    async def _link(self, scope: Scope, prompt: Prompt) -> Link:
+    async def _link(self, scope: Scope, prompt: Prompt) -> Link[Forwarding]:
         """Find the request before this one. Other replicas are asked only for what this one does not know."""
         conversations = self._planner.conversations
         link = conversations.link(scope, prompt)

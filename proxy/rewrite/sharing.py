@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from proxy.conversations.linking import LastRequest, request_ends, stored_key
 from proxy.model.yielding import yield_to_loop
 from proxy.prompt.parts import Prompt, Scope
-from proxy.rewrite.conversations import LastRequest, request_ends, stored_key
 from proxy.rewrite.knowledge import Knowledge
 from proxy.rewrite.learn.applications import MAX_APPLICATIONS
+from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.records import (
     ConversationRecord,
     ConversationRecordV1,
@@ -62,7 +63,7 @@ class Sharing:
         self._conversations = RecordDecoder(ConversationRecord, metrics)
         self._older_conversations = RecordDecoder(ConversationRecordV1, metrics)
 
-    async def last_request(self, scope: Scope, prompt: Prompt) -> LastRequest | None:
+    async def last_request(self, scope: Scope, prompt: Prompt) -> LastRequest[Forwarding] | None:
         """The request before this one, as another replica stored it."""
         if (end := next(request_ends(prompt), None)) is None:
             return None
@@ -74,7 +75,7 @@ class Sharing:
         old = self._older_conversations.open(older)
         return old.upgraded().request if old and old.visit.systems else None
 
-    def store_request(self, scope: Scope, prompt: Prompt, request: LastRequest) -> None:
+    def store_request(self, scope: Scope, prompt: Prompt, request: LastRequest[Forwarding]) -> None:
         if prompt.turns:
             key = _request_key(scope, prompt, request.turns - 1, "request")
             self._store.put(key, encode(ConversationRecord(request)), CONVERSATION_LIFETIME)

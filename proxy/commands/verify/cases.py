@@ -49,9 +49,7 @@ def rewritten_cases(log: Log, setups: Mapping[Scope, Setup], approval: str | Non
     """Equal requests make one case. With the id of an approval, only the requests that it changes count."""
     found: dict[int, tuple[int, str, Logged, Forwarded]] = {}
     for number, model, logged, forwarded in _served(log, setups, DryRun()):
-        is_meant = approval is None or bool(
-            forwarded.plan.request and approval in forwarded.plan.request.ordering.approvals
-        )
+        is_meant = approval is None or approval in forwarded.plan.forwarding.ordering.approvals
         if is_meant and forwarded.request != logged.request:
             key = hash((logged.tenant, msgspec.json.encode([logged.request, forwarded.request])))
             found.setdefault(key, (number, model, logged, forwarded))

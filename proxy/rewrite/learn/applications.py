@@ -12,13 +12,14 @@ from proxy.rewrite.layout import Layout
 from proxy.rewrite.learn.review import WINDOW, Review, Verdict
 from proxy.rewrite.learn.samples import Head, Sample
 from proxy.rewrite.policy import Policy
-from proxy.rewrite.suggestions import Proposal
+from proxy.rewrite.suggestions import Proposal, phrases_of
 from proxy.rewrite.text.outline import Outline
 
 MAX_APPLICATIONS = 128  # that were seen more than once, of one kind in one scope
 MAX_NEW = 64
 MAX_WINDOW_SIZE = 4_000_000  # characters of one application's samples
 LANDMARKS = 8
+TITLE_WITHIN = 8000  # characters
 YOUNG = 8  # samples, each of which is reviewed
 LONGEST_INTERVAL = 256  # samples between two reviews
 SURPRISED_INTERVAL = 3  # the same, while texts have a part that no review has seen
@@ -50,6 +51,7 @@ class Application:
         """Set once tools' results have come back with their keys in another order."""
         self._unreviewed, self._interval, self._longest_history = 0, 1, 0
         self._known_parts = frozenset(layout.parts)
+        self._title: tuple[Layout | None, str] = None, ""
         self.layout = layout
         self.adopt(layout)
 
@@ -57,6 +59,14 @@ class Application:
     def size(self) -> int:
         """About how many bytes it takes."""
         return 3 * self.layout.size + 2 * len(self.samples) * self.signature.length + 2000
+
+    @property
+    def title(self) -> str:
+        """The start of its fixed text."""
+        text = self.samples[-1].head.text if self.samples else ""
+        if self._title[0] is not self.layout and text:
+            self._title = self.layout, "".join(phrases_of(Outline(text[:TITLE_WITHIN]), self.layout)[:1])
+        return self._title[1]
 
     @property
     def is_learning(self) -> bool:

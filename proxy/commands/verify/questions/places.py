@@ -31,7 +31,7 @@ def chosen_place(shape: Shape, policy: Policy) -> Place:
     plans = [
         planner.step(Scope("", ""), _prompt(request), policy, {}, now) for now, request in enumerate(_traffic(shape))
     ]
-    moves = plans[-1].request.ordering.system.moves if plans[-1].request else ()
+    moves = plans[-1].forwarding.ordering.system.moves
     return moves[0].place if moves else Place.STAY
 
 
