@@ -13,6 +13,7 @@ from proxy.engines.admission import ConcurrencyLimiter
 from proxy.engines.exchange import UNAVAILABLE, EngineResponse, Outgoing
 from proxy.engines.headers import CREDENTIALS
 from proxy.engines.info import EngineInfo
+from proxy.engines.prefix_cache import PrefixCache, PrefixCaches
 from proxy.engines.profiles import PROFILES, probe_engine
 from proxy.engines.transport import Transport
 from proxy.model import descriptors
@@ -37,6 +38,7 @@ class Engine:
         self.transport = Transport(options, timeouts, limits)
         self.limiter = ConcurrencyLimiter(limits.in_flight, limits.queue, timeouts.queue)
         self.info = EngineInfo(PROFILES[options.engine or "generic"])
+        self.prefix_caches = PrefixCaches()
         self.probed = False
         self.fault: Failure | None = None
         """The failure that marked it down, or None while it is up."""
@@ -52,6 +54,9 @@ class Engine:
     @property
     def up(self) -> bool:
         return self.fault is None
+
+    def prefix_cache(self, model: str) -> PrefixCache:
+        return self.prefix_caches.of(self.info, model)
 
     async def send(self, outgoing: Outgoing) -> EngineResponse:
         """Sends a client's request, and counts a failure against the engine's health."""

@@ -50,6 +50,8 @@ class Retention:
     """The number of slots, if each prompt overwrites an earlier one. None if prompts share a pool of blocks."""
     parks_prompts: bool = False
     """Whether a prompt that is about to lose most of its slot is saved elsewhere."""
+    checkpoints: tuple[int, ...] = ()
+    """If the model resumes only from saved states: how many tokens before a prompt's end the engine saves them."""
 
 
 @dataclass(frozen=True, slots=True)
