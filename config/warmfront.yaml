@@ -27,7 +27,7 @@ cache_ttl: 3600
 ahead: auto
 
 rewrite:
-  mode: full # or `system-only`, `observe`, `off`
+  mode: system-only # or `full`, `observe`, `off`
   places: auto # or a list, such as [system-end, late-system]
 
 timeouts:

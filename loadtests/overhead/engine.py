@@ -89,7 +89,7 @@ class Engine(asyncio.Protocol):
 
     def answer(self, chat: Chat, prompt_tokens: int) -> None:
         call = next(self.calls)
-        first_word = f"{int(TICKET.findall(chat.messages[-1])[-1])}/{call}"
+        first_word = f"{int([0, *TICKET.findall(chat.messages[-1])][-1])}/{call}"
         head = {"id": f"chatcmpl-{call:016x}", "object": "chat.completion", "created": 1798219746, "model": MODEL}
         usage = {
             "prompt_tokens": prompt_tokens,

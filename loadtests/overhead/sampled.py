@@ -26,8 +26,17 @@ def part_of(frame: FrameType | None) -> str:
     return "other"
 
 
+def function_of(frame: FrameType | None) -> str:
+    """The innermost of Warmfront's functions, or else the part."""
+    own = frame
+    while own is not None and not own.f_globals.get("__name__", "").startswith(("proxy.", "uvicorn")):
+        own = own.f_back
+    return f"{own.f_globals['__name__']}.{own.f_code.co_qualname}" if own else part_of(frame)
+
+
 def main() -> None:
     samples: Counter[str] = Counter()
+    name_of = function_of if os.environ.get("BY_FUNCTION") else part_of
 
     def start(*_: object) -> None:
         samples.clear()
@@ -37,7 +46,7 @@ def main() -> None:
         signal.setitimer(signal.ITIMER_PROF, 0)
         Path(os.environ["SAMPLES"]).write_text(json.dumps(samples))
 
-    signal.signal(signal.SIGPROF, lambda _, frame: samples.update([part_of(frame)]))
+    signal.signal(signal.SIGPROF, lambda _, frame: samples.update([name_of(frame)]))
     signal.signal(signal.SIGUSR1, start)
     signal.signal(signal.SIGUSR2, stop)
     runpy.run_module("proxy", run_name="__main__")

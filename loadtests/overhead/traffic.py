@@ -3,6 +3,8 @@
 import itertools
 import random
 import time
+from collections import deque
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -19,6 +21,8 @@ CONNECTIONS = {"1 kB": 32, "8 kB": 32, "100 kB": 8, "1 MB": 4}
 SYSTEM_SHARE = 0.6
 ANSWER_WORDS = 64
 LONG_STREAM_WORDS = 128
+TURNS = 4
+EXCHANGE_BYTES = 400
 HEAD = (
     f"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {API_KEY}\r\n"
     "Accept: application/json\r\nUser-Agent: OpenAI/Python\r\nContent-Type: application/json\r\n"
@@ -39,8 +43,19 @@ class Case(StrEnum):
     LONG_STREAM = "long stream"
 
 
+@dataclass
+class Chat:
+    opening: int
+    """The ticket of its first request."""
+    turns: list[bytes] = field(default_factory=list)
+    """Each is a ticket, the answer to it, and the start of the next question."""
+
+
 class Traffic:
-    """Conversations under one system prompt, at temperature 0. Each has its own ticket number, and so is new."""
+    """Conversations under one system prompt, at temperature 0. Each request has its own ticket number, and so is new.
+
+    A chat goes on for a few turns, each with the answer that the last one got.
+    """
 
     def __init__(self, case: Case, size: str, *, through_warmfront: bool, seed: int = 0) -> None:
         self.case = case
@@ -60,12 +75,14 @@ class Traffic:
         if self.is_hit:
             self._tickets = itertools.cycle(range(first, first + self.connections))
         self._first_answers: dict[int, str] = {}
+        self._waiting: deque[Chat] = deque()
+        self._asking: dict[int, Chat] = {}
 
     def _template(self, rng: random.Random, size: int) -> bytes:
         """The body, with `@` in place of the clock and of the ticket, which is in the first and last user messages."""
         system = prose.system_prompt(rng, int(size * SYSTEM_SHARE) - 200)
         history = [{"role": "user", "content": "Hello, I am writing about ticket @."}]
-        room = size - len(msgspec.json.encode(system)) - 250
+        room = size - len(msgspec.json.encode(system)) - 250 - (TURNS - 1) * EXCHANGE_BYTES // 2
         while room > 0 or len(history) % 2:
             role, length = ("assistant", 600) if len(history) % 2 else ("user", 200)
             history.append({"role": role, "content": prose.paragraph(rng, min(length, room))})
@@ -83,11 +100,19 @@ class Traffic:
     def _chat(self, ticket: int) -> list[bytes]:
         clock = b""
         if self.case is Case.REWRITTEN:
-            clock = f"Current time: {datetime.now(UTC).isoformat(timespec='microseconds')}\\n".encode()
+            clock = f"Current time: {datetime.now(UTC).isoformat(timespec='microseconds')}\\n\\n".encode()
         start, system, history, end = self._pieces
         if self.case is Case.PARSED_HIT:
             end = end[:-1] + b',"user":"%d"}' % next(self._users)
-        return [start + clock, system, b"%d" % ticket, history, b"%d%b" % (ticket, end)]
+        chat = self._asking[ticket] = self._waiting.popleft() if self._waiting else Chat(ticket)
+        return [start + clock, system, b"%d" % chat.opening, history, b"%b%d%b" % (b"".join(chat.turns), ticket, end)]
+
+    def _go_on(self, ticket: int, answer: str) -> None:
+        chat = self._asking.pop(ticket, None)
+        if chat and not self.is_hit and len(chat.turns) < TURNS - 1:
+            said = msgspec.json.encode({"role": "assistant", "content": answer})
+            chat.turns.append(b'%d?"},%b,{"role":"user","content":"And what about ticket ' % (ticket, said))
+            self._waiting.append(chat)
 
     def fault(self, ticket: int, reply: Reply) -> str | None:
         """What is wrong with a reply, if anything."""
@@ -99,6 +124,7 @@ class Traffic:
             return f"unreadable answer: {bytes(reply.body[-200:])!r}"
         if not text.startswith(f"{ticket}/") or text.lstrip("/0123456789") != self._rest:
             return f"wrong answer: {text[:200]!r}"
+        self._go_on(ticket, text)
         if self.is_hit:
             if ticket not in self._first_answers:
                 self._first_answers[ticket] = text
