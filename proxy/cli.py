@@ -15,10 +15,14 @@ from proxy.commands.running import Config
 from proxy.commands.suggestions.command import approve, pin, revoke, suggestions
 from proxy.commands.verify.command import verify
 from proxy.config.settings import Settings, load_settings
+from proxy.config.upstream import UpstreamOptions
 
 cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Upstreams = Annotated[list[str] | None, typer.Option(metavar="URL", help="An engine. Repeat the flag for a pool.")]
+Upstreams = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="An engine. Repeat the flag for a pool.", show_default="one on this machine"),
+]
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, typer.Option(help="The port to listen on.", show_default="8400")]
 Redis = Annotated[str | None, typer.Option(metavar="URL", help="Keep the cache in Redis, not in memory.")]
@@ -75,8 +79,20 @@ def _command_with_serve_flags(action: Callable[[Settings], None]) -> None:
             workers=workers,
             record=record,
         )
+        if not settings.upstream and settings.host in ("127.0.0.1", "localhost", "::1"):
+            settings = _with_local_engine(settings)
         settings.check_servable()
         action(settings)
+
+
+def _with_local_engine(settings: Settings) -> Settings:
+    """Only for a Warmfront on loopback, so that no engine is opened to the network unless it is named."""
+    from proxy.commands.local_engine import find_local_engine
+
+    url, name = find_local_engine(settings.port)
+    if sys.stderr.isatty():
+        typer.echo(f"Found an engine on the usual port of {name}. --upstream names another.", err=True)
+    return settings.model_copy(update={"upstream": (UpstreamOptions(url=url),)})
 
 
 @_command_with_serve_flags

@@ -1,4 +1,4 @@
-"""What `serve` prints at its start in a terminal: how to point the common clients at it."""
+"""What `serve` prints at its start in a terminal: its engines, and how to point the common clients at it."""
 
 from proxy.config.settings import Settings
 
@@ -9,6 +9,7 @@ def greeting(settings: Settings) -> str:
     host = "localhost" if settings.host in EVERY_ADDRESS else settings.host
     url = f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
     lines = [
+        f"Engine: {', '.join(upstream.url for upstream in settings.upstream)}",
         "Point your clients at Warmfront:",
         f"  export OPENAI_BASE_URL={url}/v1  # OpenAI's SDKs",
         f"  export ANTHROPIC_BASE_URL={url}  # Anthropic's SDKs, Claude Code",

@@ -1,4 +1,4 @@
-"""JSON lines on standard error, written by a thread so that a slow reader never holds up a request."""
+"""The log on standard error: JSON, or plain lines on a terminal. A thread writes it, so no request waits for it."""
 
 import logging
 import sys
@@ -14,13 +14,12 @@ from typing import Any
 import msgspec
 
 from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.readable import readable
 
 MAX_LINES = 20_000
 FLUSH_SECONDS = 0.05
 ATOMIC_WRITE = 4096  # PIPE_BUF: workers share the pipe, and longer writes may interleave
 LOGGERS = ("warmfront", "uvicorn.error", "asyncio")
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Log(logging.Handler):
@@ -28,6 +27,7 @@ class Log(logging.Handler):
         super().__init__()
         self._lines: deque[bytes] = deque()
         self._stream = sys.stderr
+        self._format = readable if sys.stderr.isatty() else msgspec.json.Encoder().encode
         self._overflow = metrics.degradation("log", "request lines are dropped")
 
     def request(self, line: dict[str, Any]) -> None:
@@ -36,7 +36,7 @@ class Log(logging.Handler):
             return
         if not self._lines:
             self._overflow.recover()
-        self._lines.append(_encode(line))
+        self._lines.append(self._format(line))
 
     def emit(self, record: logging.LogRecord) -> None:
         line = {"time": datetime.now(UTC), "level": record.levelname.lower(), "event": record.getMessage().strip()}
@@ -45,7 +45,7 @@ class Log(logging.Handler):
             frames = traceback.walk_tb(record.exc_info[2])
             line["trace"] = [f"{frame.f_code.co_filename}:{number}" for frame, number in frames]
         if len(self._lines) < 2 * MAX_LINES:
-            self._lines.append(_encode(line))
+            self._lines.append(self._format(line))
 
     @contextmanager
     def running(self) -> Iterator[None]:

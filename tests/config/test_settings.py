@@ -93,7 +93,8 @@ def test_a_bad_setting_is_named_and_no_secret_is_repeated(load, text, message):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [([], "an engine is required"), (["--config", "absent.yaml"], "No such file")]
+    ("flags", "message"),
+    [(["--host", "0.0.0.0"], "an engine is required"), (["--config", "absent.yaml"], "No such file")],
 )
 def test_bad_settings_stop_the_start(flags, message):
     result = subprocess.run([sys.executable, "-m", "proxy", "serve", *flags], capture_output=True, text=True)
