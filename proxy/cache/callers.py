@@ -4,7 +4,7 @@ A server may take a key, or a choice of weights, from any header. So every heade
 """
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from functools import lru_cache
 
 from msgspec import Struct
@@ -36,13 +36,17 @@ def is_neutral(name: str) -> bool:
     return _NEUTRAL.fullmatch(name) is not None
 
 
-class Caller(Struct, frozen=True):
+class Caller(Struct, frozen=True, gc=False):
     """All by which an engine could know the sender of a request."""
 
-    id: str
-    """A digest of the rest."""
+    id: Hashable
+    """Equal for equal callers."""
     headers: Mapping[str, str]
     query: str
+
+    def digest(self) -> str:
+        """Names it where its credentials must not appear."""
+        return digest(repr((sorted(self.headers.items()), self.query)))
 
 
 class Callers:
@@ -53,5 +57,6 @@ class Callers:
         """Whether a header of this name tells callers apart."""
 
     def of(self, head: RequestHead) -> Caller:
-        headers = {name: value for name, value in head.headers.items() if self.counts(name)}
-        return Caller(digest(repr((sorted(headers.items()), head.query))), headers, head.query)
+        counts = self.counts
+        headers = tuple([header for header in head.headers.items() if counts(header[0])])
+        return Caller((head.query, headers), dict(headers), head.query)

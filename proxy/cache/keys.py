@@ -39,7 +39,8 @@ def variant(parsed: ParsedRequest, subject: Subject, revision: str) -> bytes:
     """Encodes everything outside the body that an answer depends on."""
     sent, scope = subject.caller.headers, parsed.scope
     headers = list(map(sent.get, VARYING_HEADERS))
-    headers += [f"{name}: {sent[name]}" for name in sorted(sent.keys() - _COUNTED_ELSEWHERE)]
+    if further := sent.keys() - _COUNTED_ELSEWHERE:
+        headers += [f"{name}: {sent[name]}" for name in sorted(further)]
     return _encode(
         (
             scope.tenant,

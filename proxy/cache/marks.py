@@ -26,7 +26,7 @@ class Marks:
         self._outages: dict[Engine, int] = {}
 
     def refused(self, caller: Caller) -> None:
-        self._write(_key("caller", caller.id))
+        self._write(_key("caller", caller.digest()))
 
     async def read(self, engine: Engine, caller: Caller) -> list[str]:
         """The marks of an engine that has just answered, and of a caller. Each is empty if there is none."""
@@ -34,7 +34,7 @@ class Marks:
         if self._outages.get(engine, 0) != engine.outages:
             self._outages[engine] = engine.outages
             self._write(of_engine)
-        stored = await self._store.get_many([of_engine, _key("caller", caller.id)])
+        stored = await self._store.get_many([of_engine, _key("caller", caller.digest())])
         return [mark.value if mark else "" for mark in map(self._records.open, stored)]
 
     def _write(self, key: str) -> None:

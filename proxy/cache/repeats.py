@@ -21,7 +21,7 @@ STEERING_HEADERS = frozenset((*POLICY_HEADERS, REWRITE_HEADER))
 _pack = msgspec.msgpack.Encoder().encode
 
 
-class Repeat(msgspec.Struct, frozen=True):
+class Repeat(msgspec.Struct, frozen=True, gc=False):
     """What is needed to look a request up again. The answer stays in the store, so expiry and purges apply."""
 
     key: str

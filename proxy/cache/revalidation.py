@@ -5,11 +5,11 @@ cache key. A request that finds nothing under the last known one goes on at once
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from time import monotonic
 from typing import NamedTuple
 
-from cachetools import LRUCache
+from msgspec import Struct
 
 from proxy.cache.callers import Caller, Callers
 from proxy.cache.marks import Marks
@@ -34,7 +34,7 @@ OUTAGE_SECONDS = 60  # for which a confirmation stands in while the engine gives
 MAX_CALLERS = 10_000
 
 
-class Subject(NamedTuple):
+class Subject(Struct, frozen=True, gc=False):
     """Who asks which engines for which weights."""
 
     caller: Caller
@@ -66,6 +66,9 @@ class _Standing:
         self.probe: EngineInfo | None = None
         """The health check before that reply. A later one may have seen a change, so it ends the reply's freshness."""
 
+    def age(self, engine: Engine) -> float:
+        return monotonic() - self.replied_at if self.probe is engine.info else FRESH_SECONDS
+
 
 _NOTHING = Confirmation(EngineInfo())
 _Reply = Confirmation | asyncio.Task[Confirmation | None] | None
@@ -78,7 +81,7 @@ class Revalidator:
         """No answer that was under way at a purge is stored."""
         self._marks = marks
         self._background = background
-        self._standings: LRUCache[tuple[Engine, str], _Standing] = LRUCache(MAX_CALLERS)
+        self._standings: dict[tuple[Engine, Hashable], _Standing] = {}  # a library's cache would slow each hit
         self._latest: dict[Engine, Confirmation] = {}
         self._unanswered = metrics.degradation("revalidation", "only callers confirmed within a minute get hits")
 
@@ -96,6 +99,8 @@ class Revalidator:
     async def begin(self, subject: Subject) -> "Revalidation":
         """Returns at once, unless an engine has not been asked since the start or since an outage."""
         revalidation = Revalidation(self, subject)
+        if revalidation.is_settled:
+            return revalidation
         engines = _asked(subject.pool.serving(subject.models[0]))
         latest = {engine: self._latest[engine] for engine in engines if engine in self._latest}
         if any(engine not in latest or latest[engine].outages != engine.outages for engine in engines):
@@ -103,6 +108,14 @@ class Revalidator:
         elif any(last is _NOTHING or last.served.profile.kind != "generic" for last in latest.values()):
             revalidation.start()  # a server of no known kind shows no revision, so its misses need no call
         return revalidation
+
+    def fresh(self, subject: Subject) -> str | None:
+        """The confirmed revision, if a lone engine has given it so lately that no call is due. Most hits end here."""
+        if len(engines := subject.pool.engines) == 1:
+            standing = self._standings.get((engines[0], subject.caller.id))
+            if standing and standing.reply and standing.age(engines[0]) < RENEW_SECONDS:
+                return _revision(subject.models, [standing.reply])
+        return None
 
     def expected(self, subject: Subject) -> str:
         """The revision by what the engines last said, to this caller or else to another."""
@@ -132,8 +145,10 @@ class Revalidator:
     def _reply(self, engine: Engine, caller: Caller) -> _Reply:
         standing = self._standings.get((engine, caller.id))
         if standing is None:
+            if len(self._standings) >= MAX_CALLERS:
+                del self._standings[next(iter(self._standings))]
             standing = self._standings[engine, caller.id] = _Standing()
-        age = monotonic() - standing.replied_at if standing.probe is engine.info else FRESH_SECONDS
+        age = standing.age(engine)
         if age >= RENEW_SECONDS and standing.asking is None:
             standing.asking = self._background.start(self._renew(engine, caller, standing))
         return standing.reply if age < FRESH_SECONDS else standing.asking
@@ -169,18 +184,23 @@ class Revalidator:
 class Revalidation:
     """One request's confirmation. It is asked for once, so that an answer is stored under the revision of its start."""
 
-    __slots__ = ("_purges", "_replies", "revalidator", "subject")
+    __slots__ = ("_purges", "_replies", "_settled", "revalidator", "subject")
 
     def __init__(self, revalidator: Revalidator, subject: Subject) -> None:
         self.subject = subject
         self.revalidator = revalidator
         self._purges = revalidator.purges
         self._replies: list[_Reply] | None = None
+        self._settled = revalidator.fresh(subject)
+
+    @property
+    def is_settled(self) -> bool:
+        return self._settled is not None
 
     @property
     def expected(self) -> str:
         """The revision to look under. Whatever is found there must be `confirmed`."""
-        return self.revalidator.expected(self.subject)
+        return self.revalidator.expected(self.subject) if self._settled is None else self._settled
 
     def start(self) -> list[_Reply]:
         if self._replies is None:
@@ -189,6 +209,8 @@ class Revalidation:
 
     async def confirmed(self) -> str | None:
         """The revision that would answer this caller now. None if an engine refuses the caller, or does not say."""
+        if self._settled is not None:
+            return self._settled
         confirmations = []
         for reply in self.start():
             confirmation = await asyncio.shield(reply) if isinstance(reply, asyncio.Task) else reply
@@ -200,7 +222,8 @@ class Revalidation:
     async def answered_by(self) -> str | None:
         """The revision to store this request's answer under. None if it is unknown, or after a change or a purge."""
         revision = self.expected if self._replies is None else await self.confirmed()
-        return revision if revision == self.expected and self._purges == self.revalidator.purges else None
+        is_current = revision == self.revalidator.expected(self.subject) and self._purges == self.revalidator.purges
+        return revision if is_current else None
 
 
 def asking_as(caller: Caller, engine: Engine) -> Ask:
@@ -218,6 +241,9 @@ def _asked(engines: Sequence[Engine]) -> Sequence[Engine]:
 
 
 def _revision(models: Sequence[str], confirmations: Sequence[Confirmation]) -> str:
+    if len(models) == len(confirmations) == 1:  # the usual case, on the path of every hit
+        served, restart, refusal, _ = confirmations[0]
+        return (facts.revision if (facts := served.model(models[0])) else "") + restart + refusal
     parts = []
     for model in models:
         revisions = {facts.revision for each in confirmations if (facts := each.served.model(model))}

@@ -69,25 +69,25 @@ class Pipeline:
         # 3. Look it up, if the policy allows that.
         started, fields = perf_counter(), parsed.body.fields
         plan = self.plan(parsed, why_uncacheable(parsed, dialect), outcome)
-        key, flight, hit = None, None, None
+        key, flight = None, None
         if plan.writes:
-            revalidation = await self.revalidator.begin(self.revalidator.subject(parsed, destination.pool))
-            key = CompletionKey(parsed, dialect.identity({**fields, **parsed.packed}), revalidation)
+            subject = self.revalidator.subject(parsed, destination.pool)
+            identity = dialect.identity({**fields, **parsed.packed})
+            key = CompletionKey(parsed, identity, await self.revalidator.begin(subject))
         if key is not None and plan.reads:
             known = {repeat.key: found} if repeat and found else {}
             found, revision = await self._look_up(key, plan, parsed, dialect, known)
             outcome.cache = found.result
-            if isinstance(found, Hit) and (kept := replay_fields(fields)) is not None:
-                subject, label = key.revalidation.subject, destination.model_label
-                repeat = Repeat(found.key, plan.max_age, kept, subject, revision, label, parsed.output_cap)
-                self.repeats.keep(name or self.repeats.name(head, tenant, body), body, repeat)
+            outcome.steps["lookup"] = outcome.steps.get("lookup", 0) + perf_counter() - started
             if isinstance(found, Hit):
-                hit = found.response
-            elif found.reason is not Lookup.UNCONFIRMED:
+                if (kept := replay_fields(fields)) is not None:
+                    label = destination.model_label
+                    repeat = Repeat(found.key, plan.max_age, kept, subject, revision, label, parsed.output_cap)
+                    self.repeats.keep(name or self.repeats.name(head, tenant, body), body, repeat)
+                return found.response
+            if found.reason is not Lookup.UNCONFIRMED:
                 flight = _flight_key(key.under(revision), parsed, dialect)
-        outcome.steps["lookup"] = outcome.steps.get("lookup", 0) + perf_counter() - started
-        if hit is not None:
-            return hit
+        outcome.steps.setdefault("lookup", perf_counter() - started)
         if plan.only_if_cached:
             raise not_cached()
 
@@ -141,7 +141,10 @@ class Pipeline:
         """None if the key that the request had before is not confirmed."""
         started, found = perf_counter(), None
         outcome.model, outcome.output_cap = repeat.label, repeat.output_cap
-        if await Revalidation(self.revalidator, repeat.subject).confirmed() == repeat.revision:
+        revision = self.revalidator.fresh(repeat.subject)
+        if revision is None:
+            revision = await Revalidation(self.revalidator, repeat.subject).confirmed()
+        if revision == repeat.revision:
             found = await self.completions.look_up(repeat.key, repeat.max_age, repeat.replay_fields, dialect)
             outcome.cache = found.result
         outcome.steps["lookup"] = perf_counter() - started

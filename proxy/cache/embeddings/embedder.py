@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -39,7 +39,7 @@ class Job:
     """The body as the client sent it."""
     variant: bytes
     """Everything outside the body that the answer depends on, with the revision that is expected."""
-    caller: str
+    caller: Hashable
     confirmed: Callable[[], Awaitable[bytes | None]]
     """The variant by what the engine says now. None if it refuses the caller, or does not say."""
     answered_by: Callable[[], Awaitable[bytes | None]]
