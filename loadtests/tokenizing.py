@@ -13,6 +13,7 @@ from loadtests.tokenizing_chats import Json, said
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT
 from proxy.engines.info import EngineInfo
+from proxy.engines.prefix_cache import PrefixCache
 from proxy.engines.profiles import VLLM
 from proxy.prompt.parts import Scope
 from proxy.store.memory import MemoryStore
@@ -33,7 +34,7 @@ def as_received(messages: list[Json]) -> Json:
 
 
 def engine_call(request: Json) -> EngineCall:
-    model = ServedModel("engine", EngineInfo(VLLM), UNKNOWN_MODEL, None, {}, None, "model")
+    model = ServedModel("engine", EngineInfo(VLLM), UNKNOWN_MODEL, None, {}, None, "model", PrefixCache(VLLM.retention))
     return EngineCall(SCOPE, CHAT, request, CHAT.prompt(request), model)
 
 

@@ -88,6 +88,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     store = open_store(settings, metrics)
     engines = [Engine(upstream, settings.timeouts, settings.limits, metrics) for upstream in settings.upstreams()]
+    for engine in engines:
+        engine.prefix_caches.memory = settings.tokens.memory_bytes // len(engines)
     fleet = Fleet(engines, metrics)
     idle_queues = IdleQueues(engines, store)
     tokenizers = {name: model.tokenizer for name, model in settings.models.items() if model.tokenizer}
@@ -102,7 +104,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     callers = Callers(authenticator.private_headers, settings.cache_ignores_headers)
     revalidator = Revalidator(callers, Marks(store, settings.cache_ttl, metrics), background, metrics)
     holders = [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget, revalidator.forget]
-    purges = Purges(store, holders, metrics)
+    purges = Purges(store, [*holders, *(engine.prefix_caches.forget for engine in engines)], metrics)
     quotas = Quotas(store, background)
     completions = CompletionCache(store, settings.cache_ttl, metrics)
     pipeline = Pipeline(

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from proxy.conversations.linking import Link
 from proxy.engines.engine import Engine
+from proxy.engines.prefix_cache import Held
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Changes
 from proxy.model.outcome import Outcome, Usage
@@ -39,6 +40,8 @@ class FinishedExchange(Struct, frozen=True):
     """Its conversation and application. None where nothing is learned, as in the mode `off`."""
     forwarded: Prompt | None = None
     """The prompt after its rewrite."""
+    held: Held | None = None
+    """That prompt in the engine's `PrefixCache`, with the reuse that was expected for it."""
 
 
 class ExchangeObserver(Protocol):

@@ -8,6 +8,7 @@ import time
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from proxy.model.outcome import Usage
 from proxy.prompt.parts import Prompt, Scope, Turn
 from proxy.prompt.prefixes import Parts, common_size, size_of
 from proxy.prompt.template import TemplateShape
+from proxy.store.base import Purge
 
 ANSWER_OPENING = Turn("assistant", "").utf8
 USUAL_BYTES_PER_TOKEN = 4.5
@@ -34,6 +36,7 @@ MAX_CHECKPOINTS = 32
 MEMORY = 32 << 20  # bytes of prompts that are remembered of one engine
 PROMPT_OVERHEAD, PART_OVERHEAD = 1500, 48  # bytes; set high, so that even tiny prompts stay few enough to scan
 MAX_MODELS = 64
+MAX_NEIGHBOURS = 16
 
 _UTF8, _KEY = attrgetter("utf8"), attrgetter("key")
 
@@ -116,12 +119,12 @@ class PrefixCache:
         """What would happen if the engine got this prompt now."""
         return self._plan(prompt, size_of(prompt), sender)[0]
 
-    def match_own(self, prompt: Parts, sender: Sender) -> int:
-        """How much it could reuse of the prompts of the sender's scope. This may be told to the sender."""
-        slots = ((held, common_size(held.parts, prompt)) for held in self.slots)
-        candidates = [*slots, *self._nearest(prompt, "" if self.retention.slots else sender.salt)]
-        own = (self._reuse(held, shared, prompt).size for held, shared in candidates if held.scope == sender.scope)
-        return max(own, default=0)
+    def own_reuse(self, held: Held) -> int:
+        """What a prompt that was just inserted reuses of its own scope's prompts. Only this may its sender be told."""
+        others = ((other, common_size(other.parts, held.parts)) for other in self.slots)
+        candidates = chain(others, islice(self._nearest(held.parts, held.key[0]), MAX_NEIGHBOURS))
+        own = [(other, shared) for other, shared in candidates if other.scope == held.scope and other is not held]
+        return max((self._reuse(other, shared, held.parts).size for other, shared in own), default=0)
 
     def insert(self, prompt: Parts, sender: Sender = ANYONE, *, filler: int = 0) -> tuple[Held, Reuse]:
         """The engine gets this prompt, followed by `filler` tokens that no other prompt has."""
@@ -180,9 +183,10 @@ class PrefixCache:
             before = [at for at in held.checkpoints if at < resumed and at <= held.reuse.size]
             held.checkpoints = [*before, resumed] if resumed else []
             held.checkpoints += [at for at in self._near_end(held.size, 0) if at > resumed]
-        if surplus < 0:  # engines evict the oldest first, so what is older than the source has gone too
-            while self._stored and (oldest := next(iter(self._stored))).at <= held.source_at:
-                self._drop(oldest)
+        if surplus < 0:  # engines evict the oldest first; but a miss has other causes too, so it takes only a share
+            for oldest in list(islice(self._stored, len(self._stored) // 4 + 1)):
+                if oldest.at <= held.source_at:
+                    self._drop(oldest)
         return surplus
 
     def forget(self, is_gone: Callable[[Held], bool]) -> None:
@@ -307,6 +311,10 @@ class PrefixCaches:
     def __iter__(self) -> Iterator[PrefixCache]:
         return (cache for _, cache in self._caches.values())
 
+    def forget(self, purge: Purge) -> None:
+        for cache in self:
+            cache.forget(lambda held: purge.covers(held.scope))
+
     def of(self, info: EngineInfo, model: str) -> PrefixCache:
         """A model's cache starts empty when the engine restarts or loads other weights."""
         facts = info.model(model) or ModelFacts(name=model)
@@ -335,7 +343,7 @@ def _goes_on(earlier: Held, prompt: Parts) -> bool:
 
 
 def _answer_sent_back(earlier: Held, prompt: Parts) -> int:
-    """The size of the turn that follows an earlier prompt, if that is about the size of the answer to it."""
-    at = len(earlier.parts) - 1
-    size = len(prompt[at]) - len(earlier.parts[at]) if 0 <= at < len(prompt) else 0
+    """The size of the assistant's turns after an earlier prompt, if that is about the size of the answer to it."""
+    turns = takewhile(lambda part: part.startswith(ANSWER_OPENING), prompt[len(earlier.parts) - 1 : -1])
+    size = sum(map(len, turns)) - len(ANSWER_OPENING)
     return size if FEWEST_BYTES_PER_TOKEN * earlier.output <= size <= MOST_BYTES_PER_TOKEN * earlier.output else 0

@@ -196,6 +196,7 @@ class Forwarder:
             outcome,
             sent.link,
             sent.rewritten.prompt,
+            prediction.held if prediction else None,
         )
         for observer in self.observers:
             observer.observe(exchange)

@@ -102,7 +102,10 @@ class EngineSender:
             if for_cache or self._tokens.refuses_overflow:
                 uncut = parsed.dialect.forbid_cutting(parsed.body.fields)
             template = self._traits.of([engine], parsed.scope.model).template if parsed.prompt else TemplateShape()
-            model = ServedModel(engine.name, engine.info, facts, engine.ask, headers, limit, model_label, template)
+            cache = engine.prefix_cache(parsed.scope.model)
+            model = ServedModel(
+                engine.name, engine.info, facts, engine.ask, headers, limit, model_label, cache, template
+            )
             try:
                 prepared = await self._prepare(parsed, parsed.dialect, rewritten, model)
             except Failure:  # too long, perhaps only because of the text that the rewrite adds

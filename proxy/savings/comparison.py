@@ -1,30 +1,20 @@
-"""Runs two models of each engine's cache side by side: one gets the prompts as sent, the other as forwarded."""
+"""Compares a call with what the engine would have reused if it had got all prompts as they were sent."""
 
 from msgspec import Struct
 
-from proxy.engines.info import EngineInfo
+from proxy.engines.info import EngineInfo, Retention
+from proxy.engines.prefix_cache import SLACK_SHARE, SLACK_TOKENS, PrefixCaches, Reuse, Sender, bytes_per_token
 from proxy.model.outcome import Usage
-from proxy.model.prefix_index import PromptOwner
-from proxy.prompt.parts import Scope
 from proxy.prompt.prefixes import Parts, size_of
-from proxy.tokens.engine_call import facts_of
-from proxy.tokens.prediction import FEWEST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN
-from proxy.tokens.reuse import ReuseIndex
-
-MEMORY = 32 << 20  # bytes, for each of the two models
-# By how much the model may miss an engine's report, as it knows neither the tokenizer nor the template's own text.
-SLACK_TOKENS, SLACK_SHARE = 48, 0.15
-EVERY_TENANT = Scope("", "")
 
 
 class Call(Struct, frozen=True, array_like=True):
     """An engine call that ended well."""
 
     upstream: str
-    model: str
+    sender: Sender
     label: str
     """The model's label in the metrics."""
-    salt: str
     sent: Parts
     """The prompt as the client sent it."""
     forwarded: Parts | None
@@ -34,6 +24,11 @@ class Call(Struct, frozen=True, array_like=True):
     wait: float | None
     """Seconds from the call to its first token, or to the whole answer if that was not streamed."""
     streamed: bool
+    retention: Retention = Retention()
+    expected: int = 0
+    """The reuse that the engine's own `PrefixCache` expected. Only that one knows of Warmfront's own calls."""
+    application: str = ""
+    title: str = ""
 
 
 class Effect(Struct, frozen=True):
@@ -43,25 +38,27 @@ class Effect(Struct, frozen=True):
     """What the engine read while the client waited."""
     read_ahead: float
     saved: float | None
-    """How much less it read for the rewrites. It may be negative. None if that cannot be told."""
+    """How much less it read for rewrites and checkpoints. It may be negative. None if that cannot be told."""
 
 
 class Comparison:
+    """For one engine. Both sides must see the same calls, those of all workers or a sample, so each has its caches."""
+
     def __init__(self) -> None:
-        self._as_sent, self._as_forwarded = ReuseIndex(MEMORY), ReuseIndex(MEMORY)
+        self._as_sent, self._as_forwarded = PrefixCaches(), PrefixCaches()
 
     def effect(self, call: Call, info: EngineInfo) -> Effect:
         """Give it every call in turn. One that was not rewritten can still gain or lose by those before it."""
         forwarded, usage = call.forwarded or call.sent, call.usage
-        size = size_of(forwarded) / usage.prompt if usage.prompt else USUAL_BYTES_PER_TOKEN
-        size = min(max(size, FEWEST_BYTES_PER_TOKEN), MOST_BYTES_PER_TOKEN)
-        tokens, longer = size_of(forwarded) / size, (size_of(forwarded) - size_of(call.sent)) / size
-        as_sent = _held(self._as_sent, call, call.sent, size, info)
-        as_forwarded = _held(self._as_forwarded, call, forwarded, size, info)
+        size = size_of(forwarded)
+        density = bytes_per_token(size, usage.prompt)
+        tokens, longer = size / density, (size - size_of(call.sent)) / density
+        as_sent = _read(self._as_sent, info, call, call.sent, density).size / density
+        reuse = _read(self._as_forwarded, info, call, forwarded, density)
+        as_forwarded = max(reuse.size, min(call.expected, reuse.shared)) / density
         if usage.prompt is None or usage.cached is None:
-            return Effect(
-                max(tokens - as_forwarded - call.read_ahead, 0), call.read_ahead, as_forwarded - as_sent - longer
-            )
+            read = max(tokens - as_forwarded - call.read_ahead, 0)
+            return Effect(read, call.read_ahead, as_forwarded - as_sent - longer)
         read_ahead = min(call.read_ahead, usage.cached)
         gain = _gain(as_sent, as_forwarded, usage.cached - read_ahead, SLACK_TOKENS + SLACK_SHARE * tokens)
         if gain is None and call.forwarded is None:
@@ -69,13 +66,12 @@ class Comparison:
         return Effect(max(usage.prompt - usage.cached, 0), read_ahead, None if gain is None else gain - longer)
 
 
-def _held(index: ReuseIndex, call: Call, prompt: Parts, bytes_per_token: float, info: EngineInfo) -> float:
-    """The tokens of the prompt that the modelled engine holds."""
-    # An engine shares its cache among tenants unless it takes salts, which those with slots do not.
-    owner = PromptOwner(EVERY_TENANT, "" if info.profile.retention.slots else call.salt)
-    match = index.see(call.upstream, info, facts_of(info, call.model), owner, prompt, bytes_per_token, as_ids=False)
-    match.read.output = call.usage.output or 0
-    return min(match.common / bytes_per_token + match.answered, size_of(prompt) / bytes_per_token)
+def _read(caches: PrefixCaches, info: EngineInfo, call: Call, prompt: Parts, density: float) -> Reuse:
+    cache = caches.of(info, call.sender.scope.model)
+    cache.retention, cache.bytes_per_token = call.retention, density
+    held, reuse = cache.insert(prompt, call.sender)
+    held.output = call.usage.output or 0
+    return reuse
 
 
 def _gain(as_sent: float, as_forwarded: float, reported: float, slack: float) -> float | None:

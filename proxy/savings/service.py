@@ -5,16 +5,15 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from proxy.dialects.shapes import as_text
 from proxy.engines.engine import Engine
 from proxy.engines.observers import FinishedExchange
 from proxy.model.request import ParsedRequest
 from proxy.savings.comparison import Call
-from proxy.savings.totals import SavingsTotals
-from proxy.store.base import Purge, digest
+from proxy.savings.totals import ApplicationSavings, SavingsTotals
+from proxy.store.base import Purge
 from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from proxy.tokens.engine_call import parts_of
+from proxy.tokens.engine_call import parts_of, sender_of
 from proxy.traits.service import ModelTraits
 
 # The sample is a run of calls in a row, since a model of a cache learns nothing from single ones.
@@ -53,10 +52,13 @@ class Savings:
             self._skipped += 1
         self._woken.set()
 
+    def by_application(self) -> list[ApplicationSavings]:
+        """Empty in all workers but the oldest."""
+        return self._totals.by_application()
+
     def forget(self, purge: Purge) -> None:
-        """The models hold the prompts of all tenants together, so any purge empties them."""
         self._finished.clear()
-        self._totals.forget()
+        self._totals.forget(purge)
 
     async def run(self) -> None:
         while True:
@@ -90,23 +92,30 @@ class Savings:
         parsed, dialect, outcome = exchange.parsed, exchange.parsed.dialect, exchange.outcome
         if dialect is None or not parsed.understood or outcome is None or (trace := outcome.trace) is None:
             return None
-        template = self._traits.of([exchange.engine], parsed.scope.model).template
-        own = parsed.body.decoded or parsed.body.fields
-        sent = parts_of(dialect, own, dialect.prompt(own) if parsed.actions else parsed.prompt, template)
-        fields, first_token = exchange.body.fields, outcome.delivery.first_token
+        held, link, first_token = exchange.held, exchange.link, outcome.delivery.first_token
+        if held and not trace.actions:
+            sent, forwarded = held.parts, None
+        else:
+            template = self._traits.of([exchange.engine], parsed.scope.model).template
+            own = parsed.body.decoded or parsed.body.fields
+            sent = parts_of(dialect, own, dialect.prompt(own) if parsed.actions else parsed.prompt, template)
+            forwarded = held.parts if held else None
         if not sent:
             return None
         return Call(
             exchange.engine.name,
-            parsed.scope.model,
+            sender_of(parsed.scope, exchange.body.fields),
             exchange.model_label,
-            digest(as_text(fields.get("cache_salt"))),
             sent,
-            parts_of(dialect, fields, dialect.prompt(fields), template) if trace.actions else None,
+            forwarded,
             exchange.usage,
             exchange.read_ahead,
             first_token - trace.sent_at if first_token and trace.sent_at else None,
             outcome.delivery.streamed,
+            exchange.engine.prefix_cache(parsed.scope.model).retention,
+            held.reuse.size if held else 0,
+            link.application if link else "",
+            link.title if link else "",
         )
 
 

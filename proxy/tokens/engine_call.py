@@ -2,24 +2,22 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from proxy.dialects.shapes import as_list, as_object
+from proxy.dialects.shapes import as_list, as_object, as_text
 from proxy.engines.info import Ask, EngineInfo, ModelFacts
+from proxy.engines.prefix_cache import PrefixCache, Sender, as_read
 from proxy.model.dialect import Dialect
-from proxy.prompt.parts import Json, Prompt, Scope, Turn
+from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.prompt.prefixes import Parts
 from proxy.prompt.template import TemplateShape
+from proxy.store.base import digest
 
 UNKNOWN_MODEL = ModelFacts()
 UNKNOWN_TEMPLATE = TemplateShape()
 TEMPLATE_FIELDS = ("chat_template_kwargs", "add_generation_prompt", "continue_final_message", "add_special_tokens")
-ANSWER_OPENING = Turn("assistant", "").utf8
-
-_UTF8 = attrgetter("utf8")
 
 
 @dataclass(slots=True)
@@ -36,6 +34,7 @@ class ServedModel:
     """From the settings."""
     label: str
     """The model's label in the metrics."""
+    cache: PrefixCache
     template: TemplateShape = UNKNOWN_TEMPLATE
 
 
@@ -75,6 +74,11 @@ class EngineCall:
         return hash((tuple(kinds[:1]), frozenset(kinds[1:]), tuple(kinds[-1:]), msgspec.json.encode(settings)))
 
 
+def sender_of(scope: Scope, request: Json) -> Sender:
+    salt = as_text(request.get("cache_salt"))
+    return Sender(scope, salt and digest(salt))  # a salt may be of any length
+
+
 def raw_prompt(dialect: Dialect, request: Json) -> str | None:
     """Return the prompt of a text completion, if it is a single string."""
     prompt = request.get("prompt")
@@ -88,7 +92,7 @@ def parts_of(
     if prompt is None:
         text = raw_prompt(dialect, request)
         return (text.encode(errors="surrogatepass"),) if text else ()
-    return (*map(_UTF8, prompt.in_engine_order(template)), ANSWER_OPENING)
+    return as_read(prompt, template)
 
 
 def _form(content: Any) -> Hashable:

@@ -7,34 +7,27 @@ from functools import cache
 from cachetools import LRUCache
 
 from proxy.config.tokens import TokenOptions
-from proxy.dialects.shapes import as_text
+from proxy.engines.prefix_cache import FEWEST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN, Held
 from proxy.model.headers import OVERFLOW_HEADER, REUSE_HEADER
 from proxy.model.outcome import Usage
-from proxy.model.prefix_index import PromptOwner
 from proxy.prompt.parts import Scope
-from proxy.prompt.prefixes import Parts
-from proxy.store.base import digest
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens import overflow
 from proxy.tokens.cuts import SMALLEST_CONTEXT, PromptCount, digit_tokens
 from proxy.tokens.encoder import Tokenized
-from proxy.tokens.ids import ID_BYTES
+from proxy.tokens.engine_call import sender_of
 from proxy.tokens.prepared import Prepared
-from proxy.tokens.reuse import CachedPrefix, PromptRead, ReuseIndex
 
-USUAL_BYTES_PER_TOKEN = 4.5
-FEWEST_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN = 1, 10
 CALIBRATE_FROM_BYTES = 512
 MAX_SCOPES = 4096
 
 
 class ReusePredictor:
-    """Models what each engine has cached, and how many bytes a token has in each scope."""
+    """Knows how many bytes a token has in each scope."""
 
     def __init__(self, options: TokenOptions, limits: overflow.Overflow, metrics: Metrics) -> None:
         self.block_size = options.block_size
         self.limits = limits
-        self.index = ReuseIndex(options.memory_bytes)
         self.bytes_per_token: LRUCache[Scope, float] = LRUCache(MAX_SCOPES)
         self.last_cut: LRUCache[Hashable, tuple[int, int]] = LRUCache(MAX_SCOPES)
         """The number and the hash of the parts of the latest prompt that a count has shown to be cut."""
@@ -66,11 +59,12 @@ class Prediction:
     def __init__(self, prepared: Prepared, predictor: ReusePredictor, was_cut: bool) -> None:
         self.headers: list[tuple[str, str]] = []
         """The predicted reuse or the overflow, as response headers."""
+        self.held: Held | None = None
+        """The prompt in the engine's `PrefixCache`."""
         self._prepared = prepared
         self._was_cut = was_cut
         self._call = prepared.engine_call
         self._predictor = predictor
-        self._reads: list[PromptRead] = []
         self._overflow: str | None = None
 
     def finished(self, usage: Usage) -> None:
@@ -135,31 +129,31 @@ class Prediction:
 
     def record_prompt(self) -> list[tuple[str, str]]:
         """Add the prompt to the model of the engine's cache, and return the headers."""
-        bytes_per_token = self._predictor.bytes_per_token.get(self._call.scope, USUAL_BYTES_PER_TOKEN)
+        cache, scope, size = self._call.model.cache, self._call.scope, self._prepared.size
+        self.held, reuse = cache.insert(self._prepared.parts, sender_of(scope, self._call.request))
         self._was_cut = self._was_cut or self._extends_cut_prompt()
-        # The text is always recorded, because the next prompt's ids may not be ready in time.
-        match = self._see(self._prepared.parts, bytes_per_token, as_ids=False)
         if tokenized := self._tokenized():
-            match, tokens, bytes_per_token = self._see_ids(tokenized), tokenized.tokens, ID_BYTES
+            tokens = tokenized.tokens
         else:
-            tokens = max(round(self._prepared.size / bytes_per_token), 1)
-            self._overflow = self._predictor.limits.flag(
-                self._call, self._estimate(), exact=False, was_cut=self._was_cut
-            )
-            self._when_tokenized(self._see_ids)
+            tokens = max(round(size / self._predictor.bytes_per_token.get(scope, USUAL_BYTES_PER_TOKEN)), 1)
+            self._flag(self._estimate(), exact=False)
+        self._when_tokenized(lambda tokenized: self._flag(tokenized.tokens, exact=tokenized.exact))
         if self._overflow:  # what the engine made of the prompt is unknown, and so is its reuse
             return [(OVERFLOW_HEADER, self._overflow)]
 
-        warm = min(int(match.common / bytes_per_token) + self._answer_sent_back(match), tokens - 1)
-        warm -= warm % (self._predictor.block_size or self._call.model.info.profile.retention.block_size or 1)
+        # A prediction reveals what was asked before, so it never crosses tenants, even where the engine's cache does.
+        reused = cache.own_reuse(self.held) if reuse.source and reuse.source.scope != scope else reuse.size
+        warm = min(round(tokens * reused / size), tokens - 1)
+        warm -= warm % (self._predictor.block_size or 1)
         cached, whole = self._predictor.predicted(self._call.model.label)
         cached.inc(warm)
         whole.inc(tokens)
         return [(REUSE_HEADER, f"{warm / tokens:.2f}")]
 
     def _learn(self, usage: Usage) -> None:
-        for read in self._reads:
-            read.output = usage.output or 0
+        if self.held:
+            is_whole = not self._may_be_cut(usage.prompt or 0)
+            self._call.model.cache.correct(self.held, usage if is_whole else Usage(output=usage.output))
         if (reported := usage.prompt) is None:
             self._when_tokenized(self._count)
             return
@@ -181,28 +175,9 @@ class Prediction:
         elif tokenized := self._tokenized():
             use(tokenized)
 
-    def _see(self, data: Parts, bytes_per_token: float, *, as_ids: bool) -> CachedPrefix:
-        engine_call = self._call
-        # A prediction reveals what was asked before, so it never crosses tenants, even where the engine's cache does.
-        salt = as_text(engine_call.request.get("cache_salt"))
-        owner = PromptOwner(engine_call.scope, salt and digest(salt))  # a salt may be of any length
-        match = self._predictor.index.see(
-            engine_call.model.upstream,
-            engine_call.model.info,
-            engine_call.model.facts,
-            owner,
-            data,
-            bytes_per_token,
-            as_ids=as_ids,
-        )
-        self._reads.append(match.read)
-        return match
-
-    def _see_ids(self, tokenized: Tokenized) -> CachedPrefix:
-        self._overflow = self._overflow or self._predictor.limits.flag(
-            self._call, tokenized.tokens, exact=tokenized.exact, was_cut=self._was_cut
-        )
-        return self._see((tokenized.ids,), ID_BYTES, as_ids=True)
+    def _flag(self, tokens: int, *, exact: bool) -> None:
+        limits = self._predictor.limits
+        self._overflow = self._overflow or limits.flag(self._call, tokens, exact=exact, was_cut=self._was_cut)
 
     def _count(self, tokenized: Tokenized) -> None:
         self._predictor.prompt_tokens.labels(self._call.model.label).inc(tokenized.tokens)
@@ -214,14 +189,3 @@ class Prediction:
         limit = self._predictor.limits.limit(self._call)
         is_known = self._was_cut or self._overflow is not None
         return is_known or limit is None or max(reported, self._prepared.size / USUAL_BYTES_PER_TOKEN) >= limit
-
-    def _answer_sent_back(self, match: CachedPrefix) -> int:
-        """Count the tokens of the previous answer that this prompt repeats. The engine holds all but its last.
-
-        The last assistant turn is taken to be that answer if its length is plausible.
-        """
-        if match.answered and self._call.prompt:
-            answer = next((turn.text for turn in reversed(self._call.prompt.turns) if turn.role == "assistant"), "")
-            if FEWEST_BYTES_PER_TOKEN <= len(answer.encode(errors="replace")) / match.answered <= MOST_BYTES_PER_TOKEN:
-                return match.answered - 1
-        return 0

@@ -67,7 +67,6 @@ class TokenService:
             await asyncio.wait_for(self._registry.settled(), SETTLE_SECONDS)
 
     def forget(self, purge: Purge) -> None:
-        self._predictor.index.forget(purge)
         self._encoder.forget(purge)
 
     async def prepare(self, engine_call: EngineCall, *, may_edit: bool) -> Prepared:

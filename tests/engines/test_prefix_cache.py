@@ -183,10 +183,9 @@ def test_a_high_count_shows_a_checkpoint():
 def test_a_sender_is_told_only_of_its_own_prompts():
     cache, ann, bob = PrefixCache(Retention()), Sender(Scope("ann", "m")), Sender(Scope("bob", "m"))
     cache.insert(chat("s" * 900, "secret"), ann)
-    assert cache.match(chat("s" * 900, "secret"), bob).size > 900
-    assert cache.match_own(chat("s" * 900, "secret"), bob) == 0
-    cache.insert(chat("s" * 900, "other"), bob)
-    assert cache.match_own(chat("s" * 900, "secret"), bob) == size(chat("s" * 900, "")[:-1])
+    held, reuse = cache.insert(chat("s" * 900, "secret?"), bob)
+    assert (reuse.size > 900, cache.own_reuse(held)) == (True, 0)
+    assert cache.own_reuse(cache.insert(chat("s" * 900, "more"), bob)[0]) == size(chat("s" * 900, "")[:-1])
 
 
 def test_the_models_of_an_engine_share_a_limit_on_memory():

@@ -4,24 +4,29 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from proxy.engines.info import EngineInfo
+from proxy.engines.info import EngineInfo, Retention
+from proxy.engines.prefix_cache import Sender
 from proxy.model.outcome import Usage
+from proxy.prompt.parts import Scope
 from proxy.savings import service
 from proxy.savings.comparison import Call, Comparison
 from proxy.savings.speed import PrefillSpeed, Timing
-from proxy.savings.totals import SavingsTotals
+from proxy.savings.totals import MAX_APPLICATIONS, SavingsTotals
+from proxy.store.base import Purge
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.statistics import summarize
 from testkit.serving import eventually
 
+SENDER = Sender(Scope("t", "m"))
 RULES = b"r" * 3996
 
 
 def call(minute, cached, *, read_ahead=0, wait=None):
     """A prompt of 1,000 tokens whose clock was moved from its start to its end."""
     clock = str(minute).encode() * 4
-    return Call("e", "m", "m", "", (clock + RULES,), (RULES + clock,), Usage(1000, cached, 0), read_ahead, wait, True)
+    return Call("e", SENDER, "m", (clock + RULES,), (RULES + clock,), Usage(1000, cached, 0), read_ahead, wait, True)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +77,30 @@ def test_tokens_become_seconds_once_the_speed_is_known():
     totals.enter(call(3, 990, wait=0.12))
     totals.enter(call(4, 990, wait=0.12, read_ahead=990))
     assert summarize(metrics.registry)["effect_seconds"]["saved"] == pytest.approx({"rewrite": 3.96, "ahead": 1.98})
+
+
+def test_a_checkpoint_that_warmfront_placed_saves_tokens_without_a_rewrite():
+    def question(letter, cached, expected):
+        prompt, retention = (RULES + letter * 4004,), Retention(slots=1, checkpoints=(4,))
+        return Call("e", SENDER, "m", prompt, None, Usage(2000, cached, 0), 0, None, True, retention, expected)
+
+    comparison = Comparison()
+    calls = question(b"a", 0, 0), question(b"b", 0, 0), question(b"c", 999, len(RULES))
+    assert [comparison.effect(one, EngineInfo()).saved for one in calls] == [0, 0, 999]
+
+
+def test_savings_are_kept_for_a_bounded_number_of_applications_until_a_purge():
+    totals = SavingsTotals([SimpleNamespace(name="e", info=EngineInfo())], Metrics())
+    for one, name in zip((call(1, 0, wait=2.1), *(call(n, 990, wait=0.12) for n in (2, 3, 4))), "aabb", strict=True):
+        totals.enter(replace(one, application=name))
+    found = [(own.application, own.calls, own.tokens, round(own.seconds, 2)) for own in totals.by_application()]
+    assert found == [("b", 2, 1980, 3.96), ("a", 2, 990, 1.98)]
+    for number in range(MAX_APPLICATIONS):
+        totals.enter(replace(call(1, 990), application=str(number)))
+    totals.forget(Purge(tenant="other"))
+    assert len(totals.by_application()) == MAX_APPLICATIONS
+    totals.forget(Purge(tenant="t"))
+    assert totals.by_application() == []
 
 
 def test_under_load_only_a_sample_is_compared(monkeypatch, start_proxy):

@@ -3,6 +3,7 @@
 import random
 import time
 import tracemalloc
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from loadtests.prose import paragraph
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT, COMPLETIONS
 from proxy.engines.info import EngineInfo, ModelFacts, Retention
+from proxy.engines.prefix_cache import PrefixCaches
 from proxy.engines.profiles import LLAMACPP, OLLAMA, VLLM
 from proxy.model.outcome import Usage
 from proxy.prompt.parts import Scope
@@ -33,11 +35,13 @@ class Front:
     def __init__(self, info=None, **options):
         self.info = info or probed()
         self.metrics = Metrics()
+        self.caches = defaultdict(lambda: PrefixCaches(TokenOptions(**options).memory_bytes))
         self.tokens = TokenService(TokenOptions(**options), {}, None, MemoryStore(1000), self.metrics)
 
     async def prepare(self, request, dialect=CHAT, tenant="t", upstream="u"):
         prompt = dialect.prompt(request)
-        model = ServedModel(upstream, self.info, facts_of(self.info, "m"), None, {}, None, "m")
+        cache = self.caches[upstream].of(self.info, "m")
+        model = ServedModel(upstream, self.info, facts_of(self.info, "m"), None, {}, None, "m", cache)
         return await self.tokens.prepare(EngineCall(Scope(tenant, "m"), dialect, request, prompt, model), may_edit=True)
 
     async def send(self, system, *turns, usage=None, tenant="t", upstream="u", **fields):
@@ -145,9 +149,9 @@ async def test_the_index_is_bounded_and_can_be_purged():
     for number in range(150):
         await front.send(f"{number}{A * 4}")
     assert await front.send(f"0{A * 4}") == COLD
-    front.tokens.forget(Purge(tenant="other"))
+    front.caches["u"].forget(Purge(tenant="other"))
     assert await front.send(f"149{A * 4}") == WARM
-    front.tokens.forget(Purge(tenant="t"))
+    front.caches["u"].forget(Purge(tenant="t"))
     assert await front.send(f"149{A * 4}") == 0
 
 

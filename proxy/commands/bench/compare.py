@@ -16,12 +16,10 @@ from proxy.commands.bench.marks import marked, new_mark
 from proxy.commands.bench.own_proxy import own_proxy
 from proxy.commands.bench.plan import Workload
 from proxy.config.settings import Settings
+from proxy.engines.prefix_cache import PrefixCache
 from proxy.model.headers import REUSE_HEADER, REWRITE_HEADER
-from proxy.model.prefix_index import PromptOwner
-from proxy.prompt.parts import Scope
-from proxy.prompt.prefixes import size_of
+from proxy.model.outcome import Usage
 from proxy.tokens.engine_call import parts_of
-from proxy.tokens.reuse import EngineCacheModel
 
 MAX_FIRST_REFUSALS = 10
 
@@ -88,16 +86,16 @@ class Comparer:
 
     def _predictor(self) -> Predict:
         """Returns a function that predicts the reuse of direct requests, with the cache model that Warmfront uses."""
-        engine, scope, cache_model = self.engine.engine, Scope("", self.model), EngineCacheModel(("", 0))
-        retention = engine.info.profile.retention
-        block_size = self.settings.tokens.block_size or retention.block_size or 1
+        cache = PrefixCache(self.engine.engine.info.profile.retention)
+        block_size = self.settings.tokens.block_size or 1
 
         def predict(query: Query, exchange: Exchange) -> float | None:
             prompt, tokens = query.dialect.prompt(query.request), exchange.usage.prompt
             if not tokens or not (parts := parts_of(*query, prompt)):
                 return None
-            density = size_of(parts) / tokens
-            warm = min(int(cache_model.see(PromptOwner(scope), parts, density, retention).common / density), tokens - 1)
+            held, reuse = cache.insert(parts)
+            cache.correct(held, Usage(tokens))
+            warm = min(round(tokens * reuse.size / held.size), tokens - 1)
             return round((warm - warm % block_size) / tokens, 2)
 
         return predict
