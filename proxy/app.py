@@ -117,6 +117,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         revalidator=revalidator,
         repeats=Repeats(callers),
         flights=Flights(),
+        traits=traits,
         recorder=recorder,
         forwarder=Forwarder(
             rewriter=rewriter,

@@ -26,9 +26,11 @@ from proxy.model.response import Head, RelayedResponse, ResponseChunk, ResponseC
 from proxy.model.yielding import yield_if_large
 from proxy.pipeline.forward import Destination, Forwarder
 from proxy.pipeline.parse import RequestParser
+from proxy.pipeline.recording import EngineFacts, engine_facts
 from proxy.telemetry.recorder import Recorder
 from proxy.tenants.auth import Authenticator
 from proxy.tenants.quotas import Quotas
+from proxy.traits.service import ModelTraits
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Pipeline:
     repeats: Repeats
     flights: Flights
     forwarder: Forwarder
+    traits: ModelTraits
     recorder: Recorder | None = None
 
     async def serve(
@@ -63,8 +66,9 @@ class Pipeline:
         # 2. Parse the request, and find the engines that have its model.
         parsed = await self.parse(head, tenant, body, outcome, dialect)
         destination = await self.destination(parsed, outcome)
-        if parsed.understood:
-            self._record(head, tenant, dialect, body)
+        if self.recorder and parsed.understood:
+            model = parsed.scope.model
+            self._record(head, tenant, dialect, body, engine_facts(self.traits, destination.pool.serving(model), model))
 
         # 3. Look it up, if the policy allows that.
         started, fields = perf_counter(), parsed.body.fields
@@ -133,9 +137,11 @@ class Pipeline:
         outcome.cache = CacheResult(plan.skip or Lookup.ABSENT)
         return plan
 
-    def _record(self, head: RequestHead, tenant: Tenant, dialect: Dialect, body: bytes) -> None:
+    def _record(
+        self, head: RequestHead, tenant: Tenant, dialect: Dialect, body: bytes, engine: EngineFacts | None = None
+    ) -> None:
         if self.recorder:
-            self.recorder.add(tenant.name or tenant.id, dialect.path, head.headers, body)
+            self.recorder.add(tenant.name or tenant.id, dialect.path, head.headers, body, engine)
 
     async def _look_up_repeat(self, repeat: Repeat, dialect: Dialect, outcome: Outcome) -> Hit | Miss | None:
         """None if the key that the request had before is not confirmed."""

@@ -1,37 +1,36 @@
-"""A model of an engine's prefix cache, in characters, for estimates that need no engine and no tokenizer."""
+"""The metric of observe mode: what an engine that resumes anywhere would read, as sent and as rewritten."""
 
-from collections.abc import Iterator
-
-from proxy.prompt.parts import Prompt
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import PrefixCache, Sender, as_read
+from proxy.prompt.parts import Prompt, Rewrite, Scope
+from proxy.prompt.prefixes import Parts
 from proxy.prompt.template import TemplateShape
-from proxy.rewrite.recent_digests import RecentDigests
+from proxy.store.base import Purge
+from proxy.telemetry.metrics import Metrics
 
 BLOCK = 64  # characters, about the 16 tokens of a block in vLLM's cache
-FINE_LENGTH = 65_536
-COARSE_BLOCK = 1024  # past that length, so that a long prompt takes little time
 
 
-def rendered(prompt: Prompt, template: TemplateShape) -> str:
-    return "".join([f"<|{part.role}|>{part.text}" for part in prompt.in_engine_order(template)])
+class ObservedPrefill:
+    def __init__(self, metrics: Metrics) -> None:
+        self._characters = metrics.counter(
+            "observed_prefill_characters",
+            "In observe mode, the characters that a modelled engine reads, of prompts as sent and as rewritten.",
+            "prompt",
+        )
+        self._caches = {name: PrefixCache(Retention()) for name in ("sent", "rewritten")}
+
+    def count(self, scope: Scope, prompt: Prompt, rewrite: Rewrite, template: TemplateShape) -> None:
+        sender = Sender(scope, salt=repr(scope))  # all models are in one cache here
+        for name, version in (("sent", prompt), ("rewritten", prompt.after(rewrite))):
+            held, reuse = self._caches[name].insert(as_read(version, template), sender)
+            self._characters.labels(name).inc(len(text_from(held.parts, reuse.size)))
+
+    def forget(self, purge: Purge) -> None:
+        for cache in self._caches.values():
+            cache.forget(lambda held: purge.covers(held.scope))
 
 
-class PrefixCache:
-    """Holds at least the `capacity` blocks that were used last."""
-
-    def __init__(self, capacity: int) -> None:
-        self._blocks = RecentDigests(capacity)
-
-    def prefill(self, owner: object, text: str) -> int:
-        """Read the text, and return how many of its characters were not cached."""
-        chain, cached = [hash(owner)], 0
-        for start, end in _blocks(len(text)):
-            chain.append(hash((chain[-1], text[start:end])))
-            if cached == start and chain[-1] in self._blocks:
-                cached = end
-        self._blocks.add(chain)
-        return len(text) - cached
-
-
-def _blocks(length: int) -> Iterator[tuple[int, int]]:
-    yield from ((end - BLOCK, end) for end in range(BLOCK, min(length, FINE_LENGTH) + 1, BLOCK))
-    yield from ((end - COARSE_BLOCK, end) for end in range(FINE_LENGTH + COARSE_BLOCK, length + 1, COARSE_BLOCK))
+def text_from(parts: Parts, start: int) -> str:
+    """A prompt's text from this byte on."""
+    return b"".join(parts)[start:].decode(errors="ignore")

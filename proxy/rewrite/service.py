@@ -24,7 +24,7 @@ from proxy.rewrite.observe import Observation, Text, system_text_of
 from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.planner import Plan, Planner
 from proxy.rewrite.policy import Policy, policy_for
-from proxy.rewrite.prefill import PrefixCache, rendered
+from proxy.rewrite.prefill import ObservedPrefill
 from proxy.rewrite.sharing import LIFETIME, Sharing
 from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.text.outline import Outline
@@ -35,7 +35,6 @@ from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
 from proxy.traits.service import ModelTraits
 
-OBSERVED_BLOCKS = 200_000
 LONG_TEXT = 24_000  # characters; a longer one is parsed in a thread
 LEAST_WAIT = 0.25  # seconds
 WAIT_PER_CHARACTER = 1e-5  # what a fast GPU takes to read it
@@ -61,12 +60,7 @@ class Rewriter:
         self._sharing = Sharing(store, metrics) if store.shared else None
         self._policy_for = lru_cache(256)(partial(policy_for, settings.rewrite))
         self._fault = metrics.degradation("rewrite", "prompts go on unchanged")
-        self._observed = metrics.counter(
-            "observed_prefill_characters",
-            "In observe mode, the characters that a modelled engine reads, of prompts as sent and as rewritten.",
-            "prompt",
-        )
-        self._models = {name: PrefixCache(OBSERVED_BLOCKS) for name in ("sent", "rewritten")}
+        self._observed = ObservedPrefill(metrics)
 
     def normalize(self, dialect: Dialect, request: Json, prompt: Prompt) -> tuple[Changes, tuple[str, ...]]:
         """The edits that depend on the settings alone, and their names."""
@@ -119,7 +113,7 @@ class Rewriter:
             if (seen := plan.seen) is None or request is None:
                 return
             if not plan.applied:
-                self._count_observed(seen, plan.rewrite)
+                self._observed.count(seen.scope, seen.prompt, plan.rewrite, seen.policy.template)
             elif self._sharing:
                 self._sharing.store_request(seen.scope, seen.prompt, request)
             self._tell_others(seen)
@@ -134,6 +128,7 @@ class Rewriter:
 
     def forget(self, purge: Purge) -> None:
         self._planner.forget(purge.covers)
+        self._observed.forget(purge)
 
     def suggestions(self) -> list[Suggestion]:
         """Those that are open in this process."""
@@ -220,12 +215,6 @@ class Rewriter:
             known.news.clear()
         elif known.news or self._sharing.is_stale(known):
             self._background.start(self._sharing.sync(scope, known))
-
-    def _count_observed(self, seen: Observation, rewrite: Rewrite) -> None:
-        for name, prompt in (("sent", seen.prompt), ("rewritten", seen.prompt.after(rewrite))):
-            self._observed.labels(name).inc(
-                self._models[name].prefill(seen.scope, rendered(prompt, seen.policy.template))
-            )
 
 
 def _gains_by_waiting(seen: Observation, text: Text) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from proxy.model.recording import RECORD_VERSION, VERSION_FIELD
 from proxy.telemetry.metrics import Metrics
@@ -33,6 +33,7 @@ class _Request(NamedTuple):
     time: datetime
     tenant: str
     path: str
+    engine: Struct | None
     body: bytes
 
 
@@ -46,7 +47,7 @@ class Recorder:
         self._failing = metrics.degradation("record", "requests are not recorded")
         self._full = metrics.degradation("record_full", "requests are not recorded")
 
-    def add(self, tenant: str, path: str, headers: Mapping[str, str], body: bytes) -> None:
+    def add(self, tenant: str, path: str, headers: Mapping[str, str], body: bytes, engine: Struct | None) -> None:
         """Record a request unless it says `no-store`. `body` is a JSON object. This never waits."""
         if "no-store" in headers.get("cache-control", "").lower():
             return
@@ -54,7 +55,7 @@ class Recorder:
             self._failing.report("the disk does not keep up")
             return
         self._added_bytes += len(body)
-        self._waiting.append(_Request(datetime.now(UTC), tenant, path, body))
+        self._waiting.append(_Request(datetime.now(UTC), tenant, path, engine, body))
         self._wake.set()
 
     @contextmanager

@@ -9,12 +9,13 @@ from itertools import count
 
 from proxy.config.rewrite import RewriteOptions
 from proxy.dialects.registry import CHAT
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import PrefixCache, as_read
 from proxy.model.wire import overlay
 from proxy.prompt.parts import Rewrite, Scope
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import policy_for
-from proxy.rewrite.prefill import PrefixCache, rendered
 
 UNKNOWN = TemplateShape()
 IN_PLACE = TemplateShape(ToolsAt.AFTER_FIRST_SYSTEM, LateSystem.IN_PLACE)
@@ -208,8 +209,9 @@ def context_of(request):
 
 
 def prefill(requests, template=UNKNOWN, skip=0):
-    cache = PrefixCache(10**6)
-    return sum([cache.prefill(0, rendered(CHAT.prompt(request), template)) for request in requests][skip:])
+    cache = PrefixCache(Retention(), memory=1 << 30)
+    reads = [cache.insert(as_read(CHAT.prompt(request), template)) for request in requests]
+    return sum(held.size - reuse.size for held, reuse in reads[skip:])
 
 
 def assert_safe(client, when, forwarded):

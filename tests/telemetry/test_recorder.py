@@ -74,10 +74,10 @@ def test_explain_keeps_the_tenants_of_a_recording_apart(engine, file):
 
 
 def test_a_full_file_stops_growing_until_it_is_moved_away(start_proxy, file):
-    proxy = start_proxy(record=file, record_bytes=500)
+    proxy = start_proxy(record=file, record_bytes=1000)
     assert {proxy.chat(str(number)).status_code for number in range(5)} == {200}
     eventually(lambda: proxy.metric("degraded_total", mode="record_full") == 3)
-    assert (len(records(file)), file.stat().st_size <= 500) == (2, True)
+    assert (len(records(file)), file.stat().st_size <= 1000) == (2, True)
     file.unlink()
     proxy.chat("again")
     eventually(lambda: file.exists() and b"again" in file.read_bytes())

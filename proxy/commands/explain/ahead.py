@@ -12,7 +12,6 @@ from proxy.ahead.predict import PLACEHOLDER, Preview
 from proxy.commands.explain.dry_run import Forwarded, Setup, scope_of
 from proxy.commands.explain.engine import EngineModel
 from proxy.commands.explain.log import Logged
-from proxy.commands.explain.reading import as_read
 from proxy.commands.explain.report import AheadReport
 from proxy.config.models import ModelOptions
 from proxy.dialects.registry import CHAT
@@ -69,8 +68,8 @@ class AheadRun:
         )
 
     def _read(self, logged: Logged, setup: Setup) -> int:
-        prompt = as_read(logged.dialect, logged.request) if logged.dialect else None
-        return self._engine.read(setup.model, prompt, setup.template, logged.answer).prefill if prompt else 0
+        prompt = logged.dialect.prompt(logged.request) if logged.dialect else None
+        return self._engine.read(setup.model, prompt, setup.engine, logged.answer).prefill if prompt else 0
 
 
 def _answers(dialect: Dialect, request: Json, logged: Logged, returned: list[Json]) -> dict[str, Answer]:

@@ -1,7 +1,7 @@
 """Replays a log as it was sent, through the rewriter, and through the rewriter with other settings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 
 from proxy.commands.explain.ahead import AheadRun
@@ -9,7 +9,6 @@ from proxy.commands.explain.dry_run import DryRun, Setup, setup_of, setup_scope
 from proxy.commands.explain.engine import EngineModel
 from proxy.commands.explain.families import FamilyTally
 from proxy.commands.explain.log import BadLog, Logged
-from proxy.commands.explain.reading import as_read
 from proxy.commands.explain.remedies import Served, advice_for, loss_reports
 from proxy.commands.explain.report import ModelReport, Report, figures
 from proxy.commands.explain.returned import with_returned_answers
@@ -21,7 +20,7 @@ from proxy.prompt.parts import Json, Prompt, Scope
 from proxy.rewrite.policy import Place
 
 
-def analyse(log: Iterable[Logged], settings: Settings, mode: Mode | None, templates: Templates) -> Report:
+def analyse(log: Sequence[Logged], settings: Settings, mode: Mode | None, templates: Templates) -> Report:
     replay, skipped = Replay(), 0
     setups: dict[Scope, Setup] = {}
     models, counter_for = [], cache(token_counter)
@@ -31,7 +30,7 @@ def analyse(log: Iterable[Logged], settings: Settings, mode: Mode | None, templa
         if prompt is None:
             skipped += 1
             continue
-        model = str(logged.request.get("model", ""))
+        model = logged.model
         scope = setup_scope("" if mode else logged.tenant, model, settings)
         if scope not in setups:
             setups[scope] = setup_of(scope, settings, mode, template_of(model))
@@ -56,7 +55,7 @@ def analyse(log: Iterable[Logged], settings: Settings, mode: Mode | None, templa
 
 class Replay:
     def __init__(self) -> None:
-        self._direct, self.proxied = EngineModel(), DryRun()
+        self._direct, self.proxied = EngineModel(finds_avoidable=True), DryRun(finds_avoidable=True)
         self.ahead = AheadRun(self.proxied.planner)
         self._trials: defaultdict[str, DryRun] = defaultdict(DryRun)
         self.served: list[Served] = []
@@ -64,8 +63,7 @@ class Replay:
         self.families = FamilyTally()
 
     def add(self, logged: Logged, returned: list[Json], prompt: Prompt, setup: Setup, counter: TokenCounter) -> None:
-        sent = as_read(logged.dialect, logged.request) if logged.dialect else None
-        before = self._direct.read(setup.model, sent or prompt, setup.template, logged.answer)
+        before = self._direct.read(setup.model, prompt, setup.engine, logged.answer)
         self.ahead.pause_before(prompt)
         forwarded = self.proxied.serve(logged, prompt, setup)
         self.ahead.serve(logged, returned, setup, forwarded)
@@ -86,5 +84,13 @@ def model_report(setup: Setup, template_source: str) -> ModelReport:
     )
     awaits_probe = is_on and policy.awaits_probe
     return ModelReport(
-        setup.model, setup.options.mode, setup.template, template_source, list(places), awaits_probe, setup.tenant
+        setup.model,
+        setup.options.mode,
+        setup.template,
+        template_source,
+        list(places),
+        awaits_probe,
+        setup.tenant,
+        setup.passed_probe,
+        setup.engine.retention,
     )

@@ -47,7 +47,8 @@ def explain(
         raise typer.BadParameter(str(error), param_hint="--template") from None
     settings = load_settings(config, upstream=upstream, tokenizer=tokenizer)
     try:
-        report = analyse(read_log(file), settings, mode, Templates(settings, shape, asks_engine=bool(upstream)))
+        log = list(read_log(file))
+        report = analyse(log, settings, mode, Templates(settings, shape, asks_engine=bool(upstream), log=log))
     except BadLog as error:
         typer.echo(f"{getattr(file, 'name', 'stdin')}: {error}", err=True)
         raise typer.Exit(2) from None

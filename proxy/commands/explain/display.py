@@ -10,6 +10,7 @@ from rich.text import Text
 from proxy.commands.check.template import LATE_SYSTEM, TOOLS
 from proxy.commands.explain.report import FamilyReport, Figures, LossReport, ModelReport, Report, TokensByPart
 from proxy.commands.suggestions.display import PLACES, count_of, display_suggestion, plain
+from proxy.engines.info import Retention
 from proxy.prompt.template import TemplateShape
 from proxy.rewrite.views import PartView
 
@@ -42,6 +43,8 @@ def display(report: Report) -> None:
         console.print(f"  {title}: {listed_counts or 'none'}", soft_wrap=True)
     console.print(f"  {_avoidable(report.before, report.after)}", soft_wrap=True)
     console.print(f"  {_saving(report.before, report.after)}", soft_wrap=True)
+    if saved := report.before.prefill_tokens - report.after.prefill_tokens:
+        console.print(f"  That is about {abs(saved):,} tokens {'fewer' if saved > 0 else 'more'}.")
     if report.ahead.read:
         waited, read = f"clients wait for {report.ahead.waited:,} characters", f"{report.ahead.read:,} are read"
         console.print(f"  With reading ahead, {waited}, and {read} in the pauses.", soft_wrap=True)
@@ -54,15 +57,27 @@ def _assumptions(model: ModelReport) -> Iterator[str]:
     else:
         late = f", and {LATE_SYSTEM[shape.late_system]}" if shape.late_system in LATE_SYSTEM else ""
         yield f"Template, {source}: it {TOOLS[shape.tools]}{late}."
+    yield f"Cache: {_cache(model.retention)}."
     yield f"Mode: {model.mode}. Places: {', '.join(model.places) or 'none'}."
     if model.mode == "observe":
         yield "In this mode serving moves nothing. The moves and figures below are those of the default mode."
     if model.awaits_probe:
         yield "A later system message depends on the probe, which `warmfront check` runs. The figures have none."
+    elif "late-system" in model.places and model.passed_probe:
+        yield "The model has passed the probe, so text may go into a later system message."
     elif "late-system" in model.places:
         yield "A later system message does not depend on the probe, since `rewrite.places` lists it."
     else:
         yield "No text goes into a later system message, whatever the probe would say."
+
+
+def _cache(retention: Retention) -> str:
+    if retention == Retention():
+        return "taken to keep everything"
+    size = "" if retention.capacity is None else f" of {retention.capacity:,} tokens"
+    room = f"{retention.slots} slot{'s' * (retention.slots != 1)}" if retention.slots else f"a pool{size}"
+    parks = " and a cache in RAM" if retention.parks_prompts else ""
+    return f"{room}{parks}, from which it resumes {'only at checkpoints' if retention.checkpoints else 'anywhere'}"
 
 
 def _display_family(console: Console, number: int, family: FamilyReport, names_tenant: bool) -> None:
@@ -81,7 +96,8 @@ def _display_family(console: Console, number: int, family: FamilyReport, names_t
 def _display_loss(console: Console, loss: LossReport) -> None:
     title = f"Lost to {loss.cause}" if loss.cause else "Read again, with no cause found"
     where = f", most at {loss.at}" if loss.at else ""
-    console.print(f"{title}: {loss.share:.1%} of the prefill, in {count_of(loss.requests)}{where}", style="bold")
+    share = f"{loss.share:.1%} of the prefill, in {count_of(loss.requests)}{where}"
+    console.print(f"{title}: {share}", style="bold", soft_wrap=True)
     lines = [_avoidable(loss.before, loss.after), *loss.remedies]
     if loss.cause and not loss.before.avoidable:
         lines = ["Nothing to remedy: the engine had not read this text before."]

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from proxy.commands.explain.engine import Cost, EngineModel
 from proxy.commands.explain.log import Logged
-from proxy.commands.explain.reading import as_read
 from proxy.commands.explain.templates import Template
 from proxy.config.rewrite import Approval, RewriteOptions
 from proxy.config.settings import Settings
@@ -32,11 +31,15 @@ class Setup(Struct, frozen=True, dict=True):
     model: str
     options: RewriteOptions
     """With the model's own places, and its own mode or the tenant's."""
-    template: TemplateShape
+    engine: Template
     passed_probe: bool = False
     reads_ahead: bool = False
     tenant: str = ""
     """Empty for all tenants that have no mode of their own."""
+
+    @property
+    def template(self) -> TemplateShape:
+        return self.engine.shape
 
     @cached_property
     def policy(self) -> Policy:
@@ -55,9 +58,8 @@ class Setup(Struct, frozen=True, dict=True):
 
     def alternatives(self) -> Iterator[tuple[str, "Setup"]]:
         """The changes that are worth a trial, each with a name that a remedy can start with."""
-        if self.options.mode in ("off", "system-only"):
-            setting = f"tenants.{self.tenant}.rewrite" if self.tenant else "rewrite.mode"
-            mode = "full" if self.options.mode == "system-only" else "system-only"
+        setting = f"tenants.{self.tenant}.rewrite" if self.tenant else "rewrite.mode"
+        for mode in {"off": ("system-only", "full"), "system-only": ("full",)}.get(self.options.mode, ()):
             yield f"`{setting}: {mode}`", self._with(mode=mode)
         if self.options.mode == "off":
             return
@@ -91,13 +93,8 @@ def setup_of(scope: Scope, settings: Settings, mode: Mode | None, template: Temp
     mode = mode or own_mode(tenant.rewrite if tenant else None, own.rewrite if own else None) or options.mode
     ahead = (own and own.ahead) or settings.ahead
     reads_ahead = mode != "off" and (ahead == "on" or (ahead == "auto" and not template.on_unknown_server))
-    return Setup(
-        model,
-        options.model_copy(update={"mode": mode, "places": places}),
-        template.shape,
-        reads_ahead=reads_ahead,
-        tenant=scope.tenant,
-    )
+    options = options.model_copy(update={"mode": mode, "places": places})
+    return Setup(model, options, template, template.passed_probe, reads_ahead, scope.tenant)
 
 
 class Forwarded(NamedTuple):
@@ -112,8 +109,8 @@ class Forwarded(NamedTuple):
 
 
 class DryRun:
-    def __init__(self) -> None:
-        self.planner, self._engine = Planner(), EngineModel()
+    def __init__(self, *, finds_avoidable: bool = False) -> None:
+        self.planner, self._engine = Planner(), EngineModel(finds_avoidable=finds_avoidable)
         self._requests = 0
         self.setups: dict[Scope, Setup] = {}
 
@@ -140,6 +137,7 @@ class DryRun:
         plan = self.planner.step(scope, prompt, setup.policy, setup.approvals(scope), self._requests)
         if is_on and plan.rewrite.edits:
             request = wire.overlay(request, dialect.apply(request, plan.rewrite))
+            prompt = prompt.after(plan.rewrite)
         actions = (*normalizer.actions, *plan.rewrite.actions) if is_on else ()
-        cost = self._engine.read(setup.model, as_read(dialect, request) or prompt, setup.template, logged.answer)
+        cost = self._engine.read(setup.model, prompt, setup.engine, logged.answer)
         return Forwarded(replace(plan, applied=is_on), actions, cost, request, normalized)

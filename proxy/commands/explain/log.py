@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
-from proxy.commands.explain.reading import as_read
+import msgspec
+
 from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES
 from proxy.dialects.shapes import as_object, as_text
 from proxy.model import wire
 from proxy.model.dialect import Dialect
 from proxy.model.errors import Failure
-from proxy.model.recording import RECORD_VERSION, VERSION_FIELD
+from proxy.model.recording import READABLE_VERSIONS, RECORD_VERSION, VERSION_FIELD
+from proxy.pipeline.recording import EngineFacts
 from proxy.prompt.parts import Json, Turn
 
 MAX_BYTES = 1 << 30
@@ -36,11 +38,13 @@ class Logged(NamedTuple):
     """The assistant's message, in the form of the chat API."""
     tenant: str = ""
     """Its name, or else its digest. Only a record has one."""
+    engine: EngineFacts | None = None
+    answer: Sequence[Turn] = ()
+    """The reply, as the engine holds it after the prompt."""
 
     @property
-    def answer(self) -> Turn | None:
-        prompt = as_read(CHAT, {"messages": [self.reply]}) if self.reply else None
-        return prompt.turns[0] if prompt and prompt.turns else None
+    def model(self) -> str:
+        return str(self.request.get("model", ""))
 
 
 def read_log(file: IO[bytes]) -> Iterator[Logged]:
@@ -101,14 +105,19 @@ def _request(value: Json, exact: bool) -> Logged:
     else:
         dialect = _dialect_of(body)
     if VERSION_FIELD in value:  # a client's bad request must not spoil a recording
-        if value[VERSION_FIELD] != RECORD_VERSION:
+        if value[VERSION_FIELD] not in READABLE_VERSIONS:
             raise ValueError(f"`{VERSION_FIELD}` is not {RECORD_VERSION}; a newer Warmfront may have written this")
         is_understood = exact and dialect is not None and dialect.understands(body)
-        return Logged(body, dialect if is_understood else None, tenant=as_text(value.get("tenant")))
+        try:
+            engine = msgspec.convert(value.get("engine"), EngineFacts | None)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"`engine` is not as Warmfront writes it: {error}") from None
+        return Logged(body, dialect if is_understood else None, tenant=as_text(value.get("tenant")), engine=engine)
     if dialect in (CHAT, MESSAGES) and not isinstance(body.get("messages"), list):
         raise ValueError("`messages` is not a list")
     reply = as_object(value.get("reply")) if body is not value else {}
-    return Logged(body, dialect if exact else None, reply if reply.get("role") == "assistant" else None)
+    answer = CHAT.prompt({"messages": [reply]}) if reply.get("role") == "assistant" else None
+    return Logged(body, dialect if exact else None, reply if answer else None, answer=answer.turns if answer else ())
 
 
 def _dialect_of(body: Json) -> Dialect | None:

@@ -1,10 +1,11 @@
-"""What `warmfront explain` found, as `--json` prints it. Sizes are in characters, except in `TokensByPart`."""
+"""What `warmfront explain` found, as `--json` prints it. Sizes are in characters, unless they are named tokens."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from proxy.commands.explain.engine import Cost
+from proxy.engines.info import Retention
 from proxy.model.mode import Mode
 from proxy.prompt.template import TemplateShape
 from proxy.rewrite.suggestions import Suggestion
@@ -15,6 +16,8 @@ class Figures(Struct):
     characters: int
     prefill: int
     """The characters that the engine has to read."""
+    prefill_tokens: int
+    """An estimate, at the bytes per token that a recording tells."""
     reuse: float
     avoidable: int
     """The part of the prefill that is text which the engine has read before."""
@@ -31,6 +34,9 @@ class ModelReport(Struct):
     """True if `late-system` is left out only because the model has yet to pass the probe."""
     tenant: str = ""
     """A tenant that has a mode of its own. Empty for all others."""
+    passed_probe: bool = False
+    retention: Retention = Retention()
+    """What its engine keeps. Only a recording tells that."""
 
     @property
     def for_whom(self) -> str:
@@ -103,4 +109,6 @@ class Report(Struct):
 def figures(costs: Sequence[Cost]) -> Figures:
     characters, prefill = sum(cost.characters for cost in costs), sum(cost.prefill for cost in costs)
     reuse = round(1 - prefill / characters, 4) if characters else 0.0
-    return Figures(characters, prefill, reuse, sum(cost.avoidable for cost in costs))
+    return Figures(
+        characters, prefill, round(sum(cost.tokens for cost in costs)), reuse, sum(cost.avoidable for cost in costs)
+    )

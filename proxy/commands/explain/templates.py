@@ -1,10 +1,17 @@
-"""Finds the shape of each model's chat template: from a flag, an engine or a tokenizer."""
+"""Finds the shape of each model's chat template: from a flag, an engine, a recording or a tokenizer."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
+from statistics import median
 from typing import NamedTuple
 
+from proxy.commands.explain.log import Logged
 from proxy.config.settings import Settings
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import USUAL_BYTES_PER_TOKEN
+from proxy.pipeline.recording import EngineFacts
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.traits.render import Unavailable, UnknownKind, shape_from_tokenizer, shape_from_upstream
 
@@ -12,11 +19,16 @@ MAX_ASKED = 16  # models
 
 
 class Template(NamedTuple):
+    """A model's template. Only a recording tells the fields from `passed_probe` on."""
+
     shape: TemplateShape
     source: str
     """Where the shape is from, or why it is unknown."""
     on_unknown_server: bool = False
     """True if the engine was asked, and not recognised."""
+    passed_probe: bool = False
+    retention: Retention = Retention()
+    bytes_per_token: float = USUAL_BYTES_PER_TOKEN
 
 
 def parse_shape(text: str) -> TemplateShape:
@@ -34,16 +46,34 @@ def parse_shape(text: str) -> TemplateShape:
 
 
 class Templates:
-    def __init__(self, settings: Settings, given: TemplateShape | None, *, asks_engine: bool) -> None:
+    def __init__(
+        self, settings: Settings, given: TemplateShape | None, *, asks_engine: bool, log: Iterable[Logged] = ()
+    ) -> None:
         self._settings, self._given, self._asks_engine = settings, given, asks_engine
         self._asked = 0
         self._from_tokenizer = cache(_from_tokenizer)
+        self._recorded: defaultdict[str, list[EngineFacts]] = defaultdict(list)
+        for logged in log:
+            if logged.engine:
+                self._recorded[logged.model].append(logged.engine)
 
     def find(self, model: str) -> Template:
-        """The flag comes first. Then, as in serving, the engine, and then the model's tokenizer. This blocks."""
+        """This blocks. A recording's last word on the model counts, since serving learns as it goes."""
+        if not (recorded := self._recorded.get(model)):
+            return self._shape(model, Template(TemplateShape(), "no --upstream, --tokenizer or --template was given"))
+        last = recorded[-1]
+        source = "the engine had not shown it" if last.template == TemplateShape() else "from the recording"
+        found = self._shape(model, Template(last.template, source, last.kind == "generic"))
+        return found._replace(
+            passed_probe=last.passed_probe and found.shape == last.template,
+            retention=last.retention,
+            bytes_per_token=median(facts.bytes_per_token for facts in recorded),
+        )
+
+    def _shape(self, model: str, found: Template) -> Template:
+        """The flag comes first. Then, as in serving, the engine, and then the model's tokenizer."""
         if self._given:
             return Template(self._given, "from --template")
-        found = Template(TemplateShape(), "no --upstream, --tokenizer or --template was given")
         if self._asks_engine:
             found = self._from_engine(model)
         if (tokenizer := self.tokenizer(model)) and found.shape == TemplateShape():

@@ -1,16 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from proxy.cli import cli
 from testkit.model_engine import ScriptedModel, pose_as_llamacpp
-from testkit.proxy import CHAT
+from testkit.proxy import CHAT, in_thread
+from testkit.serving import eventually
 from tests.rewrite.shapes import CLOCK, MEMORIES, PROFILE, PROSE
 from tests.rewrite.traffic import RULES, Client, When, chat, dialogue, message, schedule
 from tests.tokens import models
 from tests.traits import templates
 
+RECORDS = Path(__file__).parents[2] / "fixtures/records"
 APPLICATIONS = [Client([CLOCK, RULES]), Client([PROFILE, PROSE, MEMORIES], tools=[])]
 MIXED = [
     APPLICATIONS[conversation % 2].request(When(index, conversation), messages)
@@ -42,23 +45,58 @@ def changing(family):
     return [(part["text"].split()[0], part["place"]) for part in family["parts"] if part["changes"]]
 
 
-def test_each_volatile_span_of_two_mixed_applications_is_named(report):
-    found = report(lines(MIXED))
+@pytest.mark.parametrize(("mode", "place"), [("system-only", "system-end"), ("full", "last-message")])
+def test_each_volatile_span_of_two_mixed_applications_is_named(report, mode, place):
+    found = report(lines(MIXED), "--mode", mode)
     assert [(family["requests"], changing(family)) for family in found["families"]] == [
-        (30, [("Current", "last-message")]),
-        (30, [("<member>", "system-end"), ("<memories>", "last-message")]),
+        (30, [("Current", place)]),
+        (30, [("<member>", "system-end"), ("<memories>", place)]),
     ]
 
 
 @pytest.mark.usefixtures("finished_reviews")
-def test_the_figure_is_what_serving_the_log_gives(report, start_proxy, engine):
-    proxy = start_proxy()
-    for request in MIXED:
-        assert proxy.http.post(CHAT, json=request).status_code == 200
+def test_a_recording_gives_the_figure_and_the_suggestions_of_serving(report, engine, tmp_path):
+    with in_thread(upstream=engine.url, record=(file := tmp_path / "recording"), admin_token="token") as proxy:
+        for request in MIXED:
+            assert proxy.http.post(CHAT, json=request).status_code == 200
+        listed = proxy.http.get("/admin/suggestions", headers={"authorization": "Bearer token"}).json()
     sent = [call.json for call in engine.calls if "max_tokens" not in call.json]
-    served, found = report(lines(sent))["before"]["prefill"], report(lines(MIXED))
+    served, found = report(lines(sent))["before"]["prefill"], report(file.read_bytes())
     assert found["after"]["prefill"] == pytest.approx(served, rel=0.03)
-    assert served < found["before"]["prefill"] / 2
+    assert served < 0.7 * found["before"]["prefill"]
+    ids = [suggestion["id"] for suggestion in found["suggestions"]]
+    assert (len(ids), ids) == (2, [suggestion["id"] for suggestion in listed["suggestions"]])
+
+
+def test_a_recording_tells_the_template_and_what_the_engine_keeps(report, engine, tmp_path):
+    pose_as_llamacpp(engine)
+    ScriptedModel(engine, templates.IN_PLACE)
+    with in_thread(upstream=engine.url, record=(file := tmp_path / "recording"), ahead="off") as proxy:
+        eventually(lambda: proxy.chat().status_code == 200 and file.exists() and b"in-place" in file.read_bytes())
+    [model] = report(file.read_bytes())["models"]
+    assert (model["template"]["late_system"], model["template_source"]) == ("in-place", "from the recording")
+    assert (model["retention"]["slots"], model["awaits_probe"]) == (1, True)
+
+
+def test_both_versions_of_a_recording_open(explain, report):
+    old, new = ((RECORDS / f"recording-v{version}.jsonl").read_bytes() for version in (1, 2))
+    assert (report(old)["requests"], report(old + new)["requests"]) == (2, 4)
+    assert "Template: unknown" in explain(old).stdout
+    output = explain(new).stdout
+    assert "Cache: 4 slots and a cache in RAM, from which it resumes only at checkpoints." in output
+    assert "The model has passed the probe" in output
+    assert "late-system" not in report(new, "--template", "first,refused")["models"][0]["places"]
+    for spoilt in (b'"slots":-1', b'"slots":"four"'):
+        assert "line 1: `engine` is not" in explain(new.replace(b'"slots":4', spoilt)).stderr
+
+
+def test_a_recorded_engine_with_one_slot_reads_more(report):
+    record = json.loads((RECORDS / "recording-v2.jsonl").read_text().splitlines()[0])
+    engine = {**record["engine"], "retention": {"slots": 1}, "bytes_per_token": 2}
+    bodies = [chat(system, "Hi") for system in (RULES, PROSE) * 3]
+    in_slot = report(lines({**record, "engine": engine, "body": body} for body in bodies))["before"]
+    assert in_slot["prefill"] == pytest.approx(3 * report(lines(bodies))["before"]["prefill"], rel=0.02)
+    assert (in_slot["prefill_tokens"], in_slot["avoidable"]) == (pytest.approx(in_slot["prefill"] / 2, abs=1), 0)
 
 
 def test_the_engine_holds_its_answer_whether_or_not_the_log_has_it(report):
@@ -86,12 +124,12 @@ def test_a_sliding_window_gets_its_share_and_its_remedy(report):
     assert loss["remedies"] == ["In the client: The history is a sliding window. Drop many turns at once, and rarely."]
 
 
-@pytest.mark.parametrize(("mode", "place"), [("full", "message-end"), ("off", "stay")])
-def test_a_template_in_user_messages_is_shown_with_the_move_that_is_made(report, mode, place):
+@pytest.mark.parametrize(("mode", "part"), [("full", ("<loan>", "message-end")), ("off", ("Loan", "stay"))])
+def test_a_template_in_user_messages_is_shown_with_the_move_that_is_made(report, mode, part):
     batch = [chat("", f"<loan>\nLoan {number * 7919} is overdue.\n</loan>\n\n{RULES}") for number in range(8)]
     found = report(lines(batch), "--mode", mode)
     [family], [loss] = found["families"], found["losses"]
-    assert (family["role"], changing(family), loss["cause"]) == ("user", [("<loan>", place)], "volatile_message")
+    assert (family["role"], changing(family), loss["cause"]) == ("user", [part], "volatile_message")
     assert loss["remedies"][0].startswith("`rewrite.mode: full` would save") == (mode == "off")
 
 
@@ -125,8 +163,9 @@ def test_the_template_comes_from_the_engine_or_else_the_tokenizer(report, engine
 
 def test_the_report_for_people_says_where_each_part_goes_and_why(explain):
     output = explain(lines(MIXED)).stdout
-    assert "Family 2: 30 requests to m" in output
-    assert "changing, goes into the last message: it reads as a clock or a request id" in output
+    assert "Application 2: 30 requests to m" in output
+    assert "changing, goes to the end of the system text: it changes in most turns" in output
+    assert "To allow it: warmfront approve " in output
     assert "changing, goes to the end of the system text: it differs between conversations" in output
     assert "Template: unknown" in output
     assert "Lost to volatile_span: " in output

@@ -8,6 +8,7 @@ from testkit.commands import warmfront
 from tests.rewrite.traffic import RULES, TOOLS, Client, chat, message
 from tests.tokens import models
 
+TAGS = len("<found>\n</found>\n\n")  # they never change, and so count as instructions
 EXAMPLES = "## Examples\n\n" + "Member: Is the tent in?\nDesk: Yes, on shelf four.\n" * 8
 
 
@@ -33,10 +34,10 @@ def test_each_part_of_a_prompt_gets_its_own_tokens(families):
     ]
     [family] = families(requests)
     characters = {
-        "instructions": len(RULES),
+        "instructions": len(RULES) + TAGS,
         "examples": len(EXAMPLES + "".join(shots)),
         "tools": sum(len(json.dumps(tool)) for tool in TOOLS),
-        "documents": len(found(0)),
+        "documents": len(found(0)) + 2 - TAGS,
         "history": 160,
         "last_message": 60,
     }
@@ -53,7 +54,7 @@ def test_the_opening_of_one_conversation_is_history(families):
 def test_a_template_in_a_user_message_is_divided_too(families):
     [family] = families([{"messages": [message("user", f"{found(n)}\n\n{RULES}")]} for n in range(6)])
     tokens = [family["tokens"][part] for part in ("instructions", "documents", "last_message")]
-    assert tokens == pytest.approx([len(RULES) / 4, len(found(0)) / 4, 0], abs=1)
+    assert tokens == pytest.approx([(len(RULES) + TAGS) / 4, (len(found(0)) + 2 - TAGS) / 4, 0], abs=1)
 
 
 def test_a_tokenizer_gives_exact_counts(families, tmp_path):
