@@ -90,10 +90,9 @@ class Conversation(ABC):
                 user_pieces[len(turns) - 1] = content.pieces(said)
         tools: Any = request.get("tools")
         same_tools = known.prompt if known and known.tools is tools else None
-        return Prompt(
+        prompt = Prompt(
             known_chain=earlier.chain[:shared] if earlier else (),
             system=tuple(piece for own in system for piece in own),
-            known_tools=same_tools.encoded_tools if same_tools else b"",
             tools=same_tools.tools if same_tools else _unmarked(tools),
             turns=turns,
             tail=self._open_tail(request, messages, turns),
@@ -103,6 +102,7 @@ class Conversation(ABC):
             stored=self._is_stored(request),
             signed=self._is_signed(messages),
         )
+        return prompt.following(known.prompt) if known else prompt
 
     def history(self, request: Json) -> list[Json]:
         messages = self._messages(request) or []

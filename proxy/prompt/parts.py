@@ -18,6 +18,9 @@ Message = TypeVar("Message")
 PIECE_BREAK = "\x1e"
 """Joins the pieces of a system text. To Python it is whitespace and a line end."""
 
+_OF_SYSTEM = ("system_text", "system_digest", "system_parts")
+_OF_TOOLS = ("encoded_tools", "tools_digest", "tools_part")
+
 TextEdit = Callable[[Literal["system", "user"], str], str]
 """Takes a piece of text with its role, and returns the text to send."""
 
@@ -160,7 +163,7 @@ class Prompt(Struct, frozen=True, dict=True):
     known_chain: Sequence[int] = ()
     """The start of `chain`, if an earlier request had the same first turns."""
     known_tools: bytes = b""
-    """`encoded_tools`, if an earlier request had the same tools."""
+    """`encoded_tools`, for a prompt that is made from them."""
 
     @lazy
     def system_text(self) -> str:
@@ -207,14 +210,29 @@ class Prompt(Struct, frozen=True, dict=True):
         """The size of its text, without the tools."""
         return sum(map(len, self.system)) + sum(self.turn_sizes())
 
+    @lazy
+    def system_parts(self) -> list[Turn]:
+        return [Turn("system", "\n".join(pieces)) for pieces in _split(self.system, self.first_message) if pieces]
+
+    @lazy
+    def tools_part(self) -> Turn:
+        return Turn("tools", self.encoded_tools.decode())
+
+    def following(self, earlier: "Prompt") -> "Prompt":
+        """Takes over what was worked out of another prompt's system text and tools, where they are the same."""
+        same = _OF_SYSTEM if (self.system, self.first_message) == (earlier.system, earlier.first_message) else ()
+        for name in (*same, *(_OF_TOOLS if self.tools is earlier.tools else ())):
+            if name in earlier.__dict__:
+                self.__dict__[name] = earlier.__dict__[name]
+        return self
+
     def in_engine_order(self, template: TemplateShape) -> list[Turn]:
         """All that the engine reads, as its template lays it out. The tools are a turn of the role `tools`."""
-        parts = [Turn("system", "\n".join(pieces)) for pieces in _split(self.system, self.first_message) if pieces]
-        parts += self.turns
+        parts = [*self.system_parts, *self.turns]
         if template.late_system is LateSystem.GATHERED:
             parts.sort(key=lambda part: part.role != "system")
         if self.tools and template.tools is not ToolsAt.NOWHERE:
-            parts.insert(_place_of_tools(parts, template.tools), Turn("tools", self.encoded_tools.decode()))
+            parts.insert(_place_of_tools(parts, template.tools), self.tools_part)
         return parts
 
     def after(self, rewrite: Rewrite) -> "Prompt":
@@ -235,12 +253,13 @@ class Prompt(Struct, frozen=True, dict=True):
         system = [texts.get(index, piece) for index, piece in enumerate(self.system)]
         first_message = sum(map(bool, system[: self.first_message])) or 1
         turns = rewrite.rearranged(turns, lambda text: Turn("system", text))
-        known_tools = self.encoded_tools if tools is self.tools else b""
-        return Prompt(tuple(filter(None, system)), tools, turns, self.tail, first_message, known_tools=known_tools)
+        return Prompt(tuple(filter(None, system)), tools, turns, self.tail, first_message).following(self)
 
 
 def last_said(turns: Sequence[Turn]) -> int:
     """The last turn but for the system messages that follow it, counted from the end: -1 if none does."""
+    if not turns or turns[-1].role != "system":
+        return -1
     return next((-back for back in range(1, len(turns) + 1) if turns[-back].role != "system"), -1)
 
 
