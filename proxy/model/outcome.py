@@ -46,6 +46,21 @@ class Lookup(Enum):
         self.detail = detail
 
 
+class PromptFacts(Struct, frozen=True, gc=False):
+    """What the rewriter found out about a request, without any of its text."""
+
+    tenant: str
+    model: str
+    application: str
+    """Its name, or an empty string."""
+    is_first: bool
+    """True for the first request of its application."""
+    repeated_share: float
+    """Of its characters, the share that earlier requests had too, wherever it stands."""
+    moves: tuple[tuple[str, int], ...]
+    """The place and the length of the first moves of its system text."""
+
+
 class UpstreamTrace(Struct):
     """What happened on the way to an engine. It is written as it happens, so that failures are reported too."""
 
@@ -55,6 +70,7 @@ class UpstreamTrace(Struct):
     """In observe mode, the names of the edits that would have been made."""
     cause: str | None = None
     cause_at: str | None = None
+    prompt: PromptFacts | None = None
     upstream: str | None = None
     attempts: int = 0
     steps: dict[str, float] = {}
@@ -100,6 +116,8 @@ class Outcome(Struct):
     """A configured name or a digest."""
     model: str = "other"
     """Only a name that the settings or an engine list, so that it can be a metric's label."""
+    asked_model: str = ""
+    """As the client named it, for the status page."""
     steps: dict[str, float] = {}
     """The seconds that parsing and the look-up took."""
     cache: CacheResult = CacheResult(Lookup.REFUSED)

@@ -14,6 +14,7 @@ from proxy.model.request import ParsedRequest
 from proxy.prompt.parts import Prompt
 from proxy.rewrite.planner import Plan
 from proxy.rewrite.service import Rewriter
+from proxy.rewrite.views import facts_of
 
 
 class RewrittenPrompt(Struct, frozen=True):
@@ -47,6 +48,8 @@ class RewriteStep:
         rewrite, link = self._plan.rewrite, self._plan.link
         rewritten = RewrittenPrompt(prompt, link=link)
         trace.cause, trace.cause_at = rewrite.cause, rewrite.cause_at
+        if self._plan.seen:
+            trace.prompt = facts_of(self._plan.seen, self._plan.forwarding.ordering.system)
         if mode == "observe":
             trace.observed = rewrite.actions
         elif rewrite.actions and (changes := dialect.apply(parsed.body.fields, rewrite)):

@@ -123,6 +123,7 @@ class Pipeline:
         return parsed
 
     async def destination(self, parsed: ParsedRequest, outcome: Outcome) -> Destination:
+        outcome.asked_model = parsed.scope.model
         if is_ollama_path(parsed.head.path):
             pool = await self.fleet.ollama_pool(parsed.scope.model)
         else:
@@ -147,6 +148,7 @@ class Pipeline:
         """None if the key that the request had before is not confirmed."""
         started, found = perf_counter(), None
         outcome.model, outcome.output_cap = repeat.label, repeat.output_cap
+        outcome.asked_model = repeat.subject.models[0]
         revision = self.revalidator.fresh(repeat.subject)
         if revision is None:
             revision = await Revalidation(self.revalidator, repeat.subject).confirmed()

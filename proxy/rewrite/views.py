@@ -1,22 +1,31 @@
-"""Applications as people see them, in the admin routes and in `warmfront explain`."""
+"""Applications and their requests as people see them, in the admin routes and in `warmfront explain`."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from itertools import chain
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.rewrite import Approval
 from proxy.model.mode import Mode
+from proxy.model.outcome import PromptFacts
 from proxy.prompt.parts import Scope
-from proxy.rewrite.guard import guarded, guarded_message
+from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Rate, order_of, pinned_moves
 from proxy.rewrite.learn.applications import Application
+from proxy.rewrite.learn.samples import Sample
+from proxy.rewrite.observe import Observation
 from proxy.rewrite.ordering import TOOLS_AS_SENT, Move, TextOrder
-from proxy.rewrite.policy import Permissions, Place, Policy, open_places
-from proxy.rewrite.suggestions import excerpt, place_name
-from proxy.rewrite.text.outline import Outline, Span
+from proxy.rewrite.policy import ALL, Permissions, Place, Policy, open_places
+from proxy.rewrite.suggestions import excerpt, phrases_of, place_name
+from proxy.rewrite.text.outline import Outline, Span, shape_of
 
 MAX_LISTED = 50
+MAX_NOTED_MOVES = 8  # of one request
+COMPARED_VALUES = 4
 PINNED = "is pinned"
 BEHIND_CUT = "comes after the first changing unit, where the text is cut in two"
 REASONS = {
@@ -25,6 +34,7 @@ REASONS = {
     Rate.SOME_TURNS: "changes within a conversation",
     Rate.MOST_TURNS: "changes in most turns",
 }
+_WORD_OR_SIGN = re.compile(r"[^\W\d]{2,40}|[^\w\s\x00-\x1f]")
 
 
 class PartView(Struct, frozen=True):
@@ -37,6 +47,10 @@ class PartView(Struct, frozen=True):
     reason: str | None = None
     phrase: str | None = None
     """Words that it had each time, by which it can be pinned."""
+    is_vague: bool = False
+    """True if it has no label or fixed sentence, so that the phrase is only a word or a sign."""
+    approval: str | None = None
+    """The id of the approval or pin that decides its place."""
 
 
 class LayoutView(Struct, frozen=True):
@@ -55,6 +69,13 @@ class LayoutView(Struct, frozen=True):
     """True if a part moves, or a list or the tools get another order."""
     orders_tools: bool = False
     tenant_name: str | None = None
+    phrases: tuple[str, ...] = ()
+    """Of its fixed text. The first is its title."""
+    tools: int = 0
+    rewrites: dict[str, int] = {}
+    """How many of its requests got each kind of rewrite."""
+    other_names: tuple[str, ...] = ()
+    """What other workers call it."""
 
 
 class Listing(Struct, frozen=True):
@@ -72,17 +93,84 @@ def joined(listings: Sequence[Listing]) -> Listing:
             shape = tuple(part.place if part.changes else (part.text, part.length) for part in layout.parts)
             key = layout.tenant, layout.model, layout.role, shape if len(listings) > 1 else layout.family
             known = found.get(key)
-            found[key] = replace(known, requests=known.requests + layout.requests) if known else layout
-    layouts = sorted(found.values(), key=lambda layout: (layout.rewritten, layout.requests), reverse=True)
+            found[key] = _merged(known, layout) if known else layout
+    layouts = sorted(found.values(), key=lambda own: (own.rewritten or bool(own.rewrites), own.requests), reverse=True)
     left_out = max(len(layouts) - MAX_LISTED, *(listing.left_out for listing in listings))
     return Listing(layouts[:MAX_LISTED], left_out)
+
+
+def _merged(one: LayoutView, other: LayoutView) -> LayoutView:
+    rewrites, names = dict(Counter(one.rewrites) + Counter(other.rewrites)), (*one.other_names, other.family)
+    return replace(one, requests=one.requests + other.requests, rewrites=rewrites, other_names=names)
+
+
+def facts_of(seen: Observation, order: TextOrder) -> PromptFacts:
+    """Of one request, whose system text gets this order."""
+    prompt, link, system = seen.prompt, seen.link, seen.system
+    known = [(text, text.application) for text in seen.texts if text.application and text.application.requests > 1]
+    repeated = sum(min(own.layout.size, len(text.head.text)) + len(text.head.tools.encoded) for text, own in known)
+    sizes, head = prompt.turn_sizes(), len(system.head.text) + len(system.head.tools.encoded)
+    if link.previous:
+        repeated = (head if link.same_head else min(repeated, head)) + sum(sizes[: link.new_from])
+    application = system.application or (seen.template and seen.template.application)
+    moves = tuple((move.place.setting, move.end - move.start) for move in order.moves[:MAX_NOTED_MOVES])
+    share = min(repeated / (head + sum(sizes) or 1), 1)
+    name, is_first = (application.name, application.requests == 1) if application else ("", False)
+    return PromptFacts(*seen.scope, name, is_first, share, moves)
+
+
+class Ordered(NamedTuple):
+    """A sample, with the order that the guard lets it have."""
+
+    sample: Sample
+    outline: Outline
+    marks: Marks
+    permissions: Permissions
+    order: TextOrder
+
+    @property
+    def moved_parts(self) -> int:
+        spans = [(move.start, move.end) for move in self.order.moves]
+        spans += [item for own in self.order.lists for item in own.items]
+        return sum(any(start <= own[0][0] < end for start, end in spans) for own in self.marks.values())
 
 
 def view(
     scope: Scope, application: Application, policy: Policy, approvals: dict[str, Approval], mode: Mode
 ) -> LayoutView:
-    """Of its latest text, with the places that the guard lets its parts have. It must have a sample."""
-    layout, sample = application.layout, application.samples[-1]
+    """It must have a sample."""
+    layout, samples = application.layout, list(application.samples)
+    shown = _typical(samples, layout, policy, approvals)
+    order, tools = shown.order, shown.sample.head.tools
+    tool_order = guarded_tools(layout.tool_order(shown.permissions), tools, shown.outline, shown.permissions)
+    return LayoutView(
+        *scope,
+        application.name,
+        application.requests,
+        list(_parts(shown, layout, samples)),
+        role="user" if layout.in_message else "system",
+        mode=mode,
+        rewritten=bool(order.moves or order.lists) or tool_order != TOOLS_AS_SENT,
+        orders_tools=tool_order != TOOLS_AS_SENT,
+        phrases=phrases_of(shown.outline, layout),
+        tools=len(tools.tools),
+    )
+
+
+def _typical(samples: Sequence[Sample], layout: Layout, policy: Policy, approvals: dict[str, Approval]) -> Ordered:
+    """The latest sample in which the most parts move. An odd request may lack a part, or a place for it."""
+    kinds: dict[object, Sample] = {}
+    for sample in reversed(samples):
+        kinds.setdefault((shape_of(sample.head.text), sample.closed, sample.ends_with_result), sample)
+    found = []
+    for sample in kinds.values():
+        found.append(own := _ordered(sample, layout, policy, approvals))
+        if not sample.closed and own.moved_parts >= len(layout.placements(own.permissions)):
+            break
+    return max(found, key=lambda own: (own.moved_parts, -len(own.sample.closed)))
+
+
+def _ordered(sample: Sample, layout: Layout, policy: Policy, approvals: dict[str, Approval]) -> Ordered:
     text, outline = sample.head.text, Outline(sample.head.text)
     permissions, marks = Permissions.for_text(text, approvals, policy), layout.marks(outline)
     pinned = [] if layout.in_message else pinned_moves(outline, text, permissions)
@@ -92,39 +180,57 @@ def view(
     else:
         places = open_places(policy, sample.closed, at_result=sample.ends_with_result)
         order = guarded(order, text, outline, places, permissions, policy)
-    parts = list(_parts(outline, layout, marks, order, permissions))
-    orders_tools = layout.tool_order(permissions) != TOOLS_AS_SENT
-    role, is_rewritten = "user" if layout.in_message else "system", bool(order.moves or order.lists) or orders_tools
-    return LayoutView(*scope, application.name, application.requests, parts, role, mode, is_rewritten, orders_tools)
+    return Ordered(sample, outline, marks, permissions, order)
 
 
-def _parts(
-    outline: Outline, layout: Layout, marks: Marks, order: TextOrder, permissions: Permissions
-) -> Iterator[PartView]:
+def _runs(shown: Ordered, changing: Set[int]) -> list[tuple[tuple[Move | None, bool], list[Span]]]:
     """Runs of sentences that go to one place. In text that stays or is only cut off, what changes stands alone."""
-    keys = {start: key for key, spans in marks.items() for start, end in spans if start < end}
-    pins = permissions.pins("fixed") + permissions.pins("volatile")
     runs: list[tuple[tuple[Move | None, bool], list[Span]]] = []
-    for start, sentence in outline.sentences:
-        move = max(
-            (own for own in order.moves if own.start <= start < own.end), key=lambda own: own.start, default=None
-        )
-        is_cut = move is not None and move.place is Place.AFTER_TOOLS and move.end == len(outline.text)
-        kind = move, start in keys or not (move is None or is_cut)
+    for start, sentence in shown.outline.sentences:
+        around = (own for own in shown.order.moves if own.start <= start < own.end)
+        move = max(around, key=lambda own: own.start, default=None)
+        is_cut = move is not None and move.place is Place.AFTER_TOOLS and move.end == len(shown.outline.text)
+        kind = move, start in changing or not (move is None or is_cut)
         if not runs or runs[-1][0] != kind:
             runs.append((kind, []))
         runs[-1][1].append((start, start + len(sentence)))
-    for (move, changes), spans in runs:
-        text = outline.text[spans[0][0] : spans[-1][1]]
-        parts = [layout.parts[keys[start]] for start, _ in spans if keys.get(start) in layout.parts]
-        fixed = (outline.text[start:end][:NAME_LENGTH].strip() for start, end in spans if start not in keys)
-        pin = next((phrase for _, phrase in pins if phrase in text), None)
-        phrase = pin or next((part.name.label for part in parts if part.name.label), None) or next(fixed, None)
-        reason = PINNED if pin else REASONS[max((part.rate for part in parts), key=list(Rate).index, default=Rate.RARE)]
+    return runs
+
+
+def _parts(shown: Ordered, layout: Layout, samples: Sequence[Sample]) -> Iterator[PartView]:
+    whole = shown.outline.text
+    keys = {start: key for key, spans in shown.marks.items() for start, end in spans if start < end}
+    pins = shown.permissions.pins("fixed") + shown.permissions.pins("volatile")
+    sorted_items = [(*item, own.approval) for own in shown.order.lists for item in own.items]
+    for (move, changes), spans in _runs(shown, keys.keys()):
+        text = whole[spans[0][0] : spans[-1][1]]
+        parts = {keys[start]: layout.parts[keys[start]] for start, _ in spans if keys.get(start) in layout.parts}
+        sorted_by = next((id for start, end, id in sorted_items if start < spans[-1][1] and spans[0][0] < end), None)
+        pin_id, pin = next(((id, phrase) for id, phrase in pins if phrase in text), (None, None))
+        labels = (part.name.label for part in parts.values())
+        fixed = (whole[start:end][:NAME_LENGTH].strip() for start, end in spans if start not in keys)
+        phrase = pin or next(filter(None, chain(labels, fixed)), None)
+        is_vague = phrase is None and (move is not None or sorted_by is not None)
+        phrase = _in_every_value(text, parts.keys(), shown, layout, samples) if is_vague else phrase
+        approval = pin_id or (move.approval if move else sorted_by)
+        place: str | None
+        reason: str | None
         if changes:
-            yield PartView(
-                excerpt(text), len(text), True, place_name(move.place if move else Place.STAY, layout), reason, phrase
-            )
+            rate = max((part.rate for part in parts.values()), key=list(Rate).index, default=Rate.RARE)
+            stays = Place.STAY if sorted_by is None else Place.SORTED
+            place, reason = place_name(move.place if move else stays, layout), PINNED if pin else REASONS[rate]
         else:
-            place, why = (move.place.setting, BEHIND_CUT) if move else (None, None)
-            yield PartView(excerpt(text), len(text), False, place, why, phrase)
+            place, reason = (move.place.setting, BEHIND_CUT) if move else (None, PINNED if pin else None)
+        approval = None if approval in ("", ALL) else approval
+        yield PartView(excerpt(text), len(text), changes, place, reason, phrase, is_vague, approval)
+
+
+def _in_every_value(text: str, keys: Set[str], shown: Ordered, layout: Layout, samples: Sequence[Sample]) -> str | None:
+    """A sign or a short word that these parts always had. A long word, such as the month, may be due to change."""
+    shared = set(_WORD_OR_SIGN.findall(text))
+    for own in list(dict.fromkeys(sample.head.text for sample in samples))[-COMPARED_VALUES:]:
+        marks = layout.marks(Outline(own))
+        if values := [own[start:end] for key in keys for start, end in marks.get(key, ()) if start < end]:
+            shared.intersection_update(_WORD_OR_SIGN.findall(" ".join(values)))
+    moved = " ".join(shown.outline.text[move.start : move.end] for move in shown.order.moves)
+    return min(shared, key=lambda word: (moved.count(word) > text.count(word), len(word), word), default=None)

@@ -1,50 +1,27 @@
-"""What the status page shows of one worker's requests, beyond the metrics: the latest ones, and close percentiles."""
+"""What the status page shows of one worker's requests, beyond the metrics."""
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from time import perf_counter
 
-from msgspec import Struct
+from cachetools import LRUCache
 
 from proxy.model.errors import EndReason
-from proxy.model.outcome import Delivery, Lookup, Outcome
+from proxy.model.outcome import Delivery, Lookup, Outcome, PromptFacts
+from proxy.telemetry.request_list import Ended, RequestList
 
-LATEST = 50
+MAX_APPLICATIONS = 4096
 LATEST_CALLS = 20  # of each engine
 NO_ERRORS = (EndReason.OK, EndReason.CLIENT_LEFT)
 SIDE_ROUTES = frozenset(("models", "tokenize", "other"))  # no model works on these
-ENGINE_FAULTS = (EndReason.ENGINE_UNREACHABLE, EndReason.ENGINE_TIMEOUT, EndReason.ENGINE_DISCONNECTED)
+ENGINE_FAULTS = (EndReason.ENGINE_TIMEOUT, EndReason.ENGINE_DISCONNECTED)
 BUCKETS_PER_E = 50  # each bucket is 2% wider than the one before
 SHORTEST = 1e-4  # seconds
 
 Histogram = dict[int, list[float]]
 """For each bucket, the number of times in it and their sum. So a percentile never lies outside the real times."""
-
-
-class RequestView(Struct, frozen=True):
-    time: float
-    """When it ended, in seconds since 1970."""
-    id: str
-    route: str
-    tenant: str | None
-    model: str
-    status: int | None
-    outcome: str
-    cache: str
-    cache_detail: str
-    first_token: float | None
-    """Seconds from its arrival. None unless it was streamed."""
-    duration: float
-    prompt_tokens: int | None
-    cached_tokens: int | None
-    output_tokens: int | None
-    capped: bool
-    rewrite: tuple[str, ...] = ()
-    would_rewrite: tuple[str, ...] = ()
-    cause: str | None = None
-    cause_at: str | None = None
 
 
 class Activity:
@@ -53,25 +30,37 @@ class Activity:
         """`whole` is for an engine's answers that were not streamed, and so cannot be split."""
         self.calls: defaultdict[str, deque[tuple[float, bool]]] = defaultdict(lambda: deque(maxlen=LATEST_CALLS))
         """For each engine, when its latest calls ended and whether they failed."""
-        self._latest: deque[tuple[float, float, Outcome]] = deque(maxlen=LATEST)
+        self.requests = RequestList()
+        self.rewrites: LRUCache[tuple[str, str, str], Counter[str]] = LRUCache(MAX_APPLICATIONS)
+        """By tenant, model and application, how many requests got each kind of rewrite."""
 
     def note(self, outcome: Outcome) -> None:
-        """Runs for every request, so the views are made only when they are asked for."""
         delivery, is_side = outcome.delivery, outcome.route in SIDE_ROUTES
         is_error = delivery.end_reason not in NO_ERRORS
         if is_side and not is_error:
             return
         now = time.time()
-        self._latest.append((now, perf_counter(), outcome))
+        self.requests.add(Ended(now, perf_counter() - outcome.started, outcome), failed=is_error)
         if not is_error:
             self._time(outcome)
         if (trace := outcome.trace) and trace.upstream and not (is_side or outcome.collapsed):
             failed = is_error and _is_engines_fault(delivery)
-            if failed or delivery.status == 200:
+            if delivery.end_reason is EndReason.ENGINE_UNREACHABLE:
+                self.calls[trace.upstream].clear()  # it is down until its health check passes, and then starts anew
+            elif failed or delivery.status == 200:
                 self.calls[trace.upstream].append((now, failed))
+            if trace.prompt and trace.prompt.application:
+                self._count_rewrites(trace.prompt, trace.actions if delivery.status == 200 else ())
 
-    def latest(self) -> list[RequestView]:
-        return [_view(*entry) for entry in self._latest]
+    def _count_rewrites(self, facts: PromptFacts, actions: tuple[str, ...]) -> None:
+        key = facts.tenant, facts.model, facts.application
+        if facts.is_first:  # as after a purge
+            self.rewrites.pop(key, None)
+        if actions:
+            if (counts := self.rewrites.get(key)) is None:
+                counts = self.rewrites[key] = Counter()
+            for action in actions:
+                counts[action] += 1
 
     def _time(self, outcome: Outcome) -> None:
         first, last, times = outcome.delivery.first_token, outcome.delivery.last_token, self.times
@@ -95,11 +84,6 @@ def merged(histograms: Iterable[Histogram]) -> Histogram:
     return total
 
 
-def reached_cap(outcome: Outcome) -> bool:
-    delivery, cap = outcome.delivery, outcome.output_cap
-    return cap is not None and (delivery.usage.output or delivery.token_events) >= cap
-
-
 def _add(histogram: Histogram, seconds: float) -> None:
     index = int(math.log(seconds / SHORTEST + 1) * BUCKETS_PER_E)
     if (bucket := histogram.get(index)) is None:
@@ -114,25 +98,3 @@ def _is_engines_fault(delivery: Delivery) -> bool:
     if delivery.end_reason is EndReason.ENGINE_ERROR:
         return not 400 <= (delivery.status or 0) < 500
     return delivery.end_reason in ENGINE_FAULTS
-
-
-def _view(now: float, ended: float, outcome: Outcome) -> RequestView:
-    delivery, trace, lookup = outcome.delivery, outcome.trace, outcome.cache.lookup
-    return RequestView(
-        now,
-        outcome.request_id,
-        outcome.route,
-        outcome.tenant,
-        outcome.model,
-        delivery.status,
-        delivery.end_reason.value,
-        lookup.label,
-        lookup.detail,
-        delivery.first_token - outcome.started if delivery.first_token and delivery.streamed else None,
-        ended - outcome.started,
-        delivery.usage.prompt,
-        delivery.usage.cached if trace else None,
-        delivery.usage.output,
-        reached_cap(outcome),
-        *((trace.actions, trace.observed, trace.cause, trace.cause_at) if trace else ()),
-    )

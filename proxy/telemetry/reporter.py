@@ -7,9 +7,10 @@ from typing import Any
 
 from proxy.config.models import ModelOptions
 from proxy.model.outcome import Lookup, Outcome, UpstreamTrace, Usage
-from proxy.telemetry.activity import NO_ERRORS, Activity, reached_cap
+from proxy.telemetry.activity import NO_ERRORS, Activity
 from proxy.telemetry.logs import Log
 from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.request_list import reached_cap
 from proxy.telemetry.traces import Traces
 
 MILLION = 1_000_000

@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 from prometheus_client.samples import Sample
 
+from proxy.model.errors import EndReason
 from proxy.telemetry.activity import NO_ERRORS, SIDE_ROUTES
 
 TOKEN_COUNTS = ("prompt", "output", "engine_cached", "engine_reported", "predicted_cached", "predicted_prompt")
@@ -51,11 +52,15 @@ def summarize(registry: CollectorRegistry) -> dict[str, Any]:
 
 
 def _results(requests: list[Sample]) -> dict[str, Any]:
-    """Of the requests for a model's work, those that were answered, by cache result, and those that failed."""
+    """Of the requests for a model's work, those that were answered, by cache result, and the rest."""
     work = [sample for sample in requests if sample.labels["route"] not in SIDE_ROUTES]
-    answered = _add_up((sample for sample in work if sample.labels["outcome"] in NO_ERRORS), "cache")
+    answered = _add_up((sample for sample in work if sample.labels["outcome"] == EndReason.OK), "cache")
     failed = sum(sample.value for sample in work if sample.labels["outcome"] not in NO_ERRORS)
-    return {"answered": {cache: int(count) for cache, count in answered.items()}, "failed": int(failed)}
+    return {
+        "answered": {cache: int(count) for cache, count in answered.items()},
+        "failed": int(failed),
+        "abandoned": int(sum(sample.value for sample in _having(work, "outcome", EndReason.CLIENT_LEFT))),
+    }
 
 
 def _token_gaps(samples: Mapping[str, list[Sample]]) -> dict[str, float]:

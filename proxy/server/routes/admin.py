@@ -1,8 +1,9 @@
-"""`/admin/`: the status page, and statistics, layouts, approvals and purging for the holder of the admin token."""
+"""`/admin/`: the status page, and statistics, requests, approvals and purging for the holder of the admin token."""
 
 import hmac
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
@@ -18,10 +19,18 @@ from proxy.server.status.decisions import DecisionDesk
 from proxy.server.status.report import StatusReport
 from proxy.store.base import Purge, Store
 from proxy.store.workers import Workers
+from proxy.telemetry.request_list import Query
 from proxy.tenants.auth import credentials, tenant_ids
 
 MAX_BODY = 1 << 16
+ANSWER_KINDS = ("completion", "embedding")
 SHORTENED_DIGEST = re.compile(r"[0-9a-f]{8,31}")
+
+
+class Purged(NamedTuple):
+    answers: int
+    deleted: int
+    """The answers, and the records of what was learned."""
 
 
 class PurgeOrder(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,16 +54,6 @@ def admin_routes(
         if not any(hmac.compare_digest(key.encode(), token) for key in credentials(request.headers)):
             raise Failure(401, EndReason.INVALID_API_KEY, "Send the admin token as `Authorization: Bearer TOKEN`.")
 
-    in_every_worker = workers.topic("purge", Purge, int, purges.purge)
-
-    async def carry_out(purge: Purge) -> int:
-        if store.shared:  # the other workers hear of it through Redis, as replicas do
-            return await purges.purge(purge)
-        deleted, silent = await in_every_worker.ask_all(purge)
-        if silent:
-            raise Failure(503, EndReason.STORE_UNAVAILABLE, "A worker did not answer, and may not be purged.")
-        return sum(deleted)
-
     router = APIRouter(prefix="/admin", dependencies=[Depends(authorize)])
 
     @router.get("/stats")
@@ -65,6 +64,39 @@ def admin_routes(
     async def layouts() -> Response:
         return _json(await report.layouts())
 
+    @router.get("/requests")
+    async def requests(request: Request) -> Response:
+        try:
+            query = msgspec.convert(dict(request.query_params), Query, strict=False)
+        except msgspec.ValidationError as error:
+            raise Failure(400, EndReason.INVALID_REQUEST, f"The query is not understood: {error}.") from None
+        return _json({"requests": await report.requests(query)})
+
+    admin = APIRouter(dependencies=[Depends(check_on)])
+    admin.include_router(page_routes())
+    router.include_router(_decision_routes(desk))
+    router.include_router(_purge_route(settings, report, store, purges, workers))
+    admin.include_router(router)
+    return admin
+
+
+def _purge_route(settings: Settings, report: StatusReport, store: Store, purges: Purges, workers: Workers) -> APIRouter:
+    async def purge_here(purge: Purge) -> Purged:
+        answers = await store.purge(purge, ANSWER_KINDS)
+        return Purged(answers, answers + await purges.purge(purge))
+
+    in_every_worker = workers.topic("purge", Purge, Purged, purge_here)
+
+    async def carry_out(purge: Purge) -> list[Purged]:
+        if store.shared:  # the other workers hear of it through Redis, as replicas do
+            return [await purge_here(purge)]
+        purged, silent = await in_every_worker.ask_all(purge)
+        if silent:
+            raise Failure(503, EndReason.STORE_UNAVAILABLE, "A worker did not answer, and may not be purged.")
+        return purged
+
+    router = APIRouter()
+
     @router.post("/purge")
     async def purge(request: Request) -> Response:
         order = await _read_order(request)
@@ -74,14 +106,10 @@ def admin_routes(
             tenants = [*tenant_ids(order.tenant), *([] if is_name else await _in_full(order.tenant, report))]
         # The page offers Ollama's name of a model, and answers are stored under the one that the client wrote.
         models: Sequence[str | None] = spellings(order.model) if order.model else [order.model]
-        deleted = [await carry_out(Purge(tenant, model)) for tenant in tenants for model in models]
-        return _json({"deleted": sum(deleted)})
+        purged = [own for tenant in tenants for model in models for own in await carry_out(Purge(tenant, model))]
+        return _json({"answers": sum(own.answers for own in purged), "deleted": sum(own.deleted for own in purged)})
 
-    admin = APIRouter(dependencies=[Depends(check_on)])
-    admin.include_router(page_routes())
-    router.include_router(_decision_routes(desk))
-    admin.include_router(router)
-    return admin
+    return router
 
 
 def _decision_routes(desk: DecisionDesk) -> APIRouter:
@@ -135,7 +163,7 @@ async def _in_full(tenant: str, report: StatusReport) -> list[str]:
     """The page shortens a tenant's digest, and what it shows must do for a purge."""
     if not SHORTENED_DIGEST.fullmatch(tenant):
         return []
-    found = [digest for digest in await report.shown_tenants() if digest.startswith(tenant)]
+    found = await report.shown_tenants(tenant)
     if len(found) > 1:
         raise Failure(400, EndReason.INVALID_REQUEST, "Several tenants' digests start like that. Give more of it.")
     return found

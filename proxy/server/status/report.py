@@ -1,4 +1,4 @@
-"""The bodies of `/admin/stats` and `/admin/layouts`. Each worker tells its part, and one joins them."""
+"""The bodies of `/admin/stats`, `requests` and `layouts`. Each worker tells its part, and one joins them."""
 
 import asyncio
 import time
@@ -16,8 +16,10 @@ from proxy.rewrite.service import Rewriter
 from proxy.rewrite.views import Listing, joined
 from proxy.store.base import Store
 from proxy.store.workers import Workers
-from proxy.telemetry.activity import LATEST, LATEST_CALLS, Activity, Histogram, RequestView, merged
+from proxy.telemetry import request_list
+from proxy.telemetry.activity import LATEST_CALLS, Activity, Histogram, merged
 from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.request_list import MAX_LISTED, Query, RequestView
 from proxy.telemetry.statistics import summarize
 from proxy.tenants.auth import named_tenant_id
 from proxy.traits.service import ModelTraits
@@ -63,11 +65,11 @@ class StatusReport:
         self._names = {named_tenant_id(name): name for name in settings.tenants}
         self._states = workers.topic("state", type(None), WorkerState, self._own_state)
         self._listings = workers.topic("layouts", type(None), Listing, self._own_listing)
+        self._requests = workers.topic("requests", Query, list[RequestView], self._own_requests)
 
     async def stats(self) -> dict[str, Any]:
         totals = await asyncio.to_thread(lambda: summarize(self._metrics.totals()))
         states, _ = await self._states.ask_all(None)
-        latest = sorted((request for state in states for request in state.latest), key=lambda request: -request.time)
         # A worker that has a model's result in the probe knows more of it than one that has not.
         traits = sorted((view for state in states for view in state.traits), key=lambda view: bool(view["probe"]))
         return totals | {
@@ -81,9 +83,12 @@ class StatusReport:
             "upstreams": [_joined_engine(views) for views in zip(*(state.engines for state in states), strict=True)],
             "traits": list({(view["upstream"], view["model"]): view for view in traits}.values()),
             "times": {name: merged(state.times[name] for state in states) for name in self._activity.times},
-            "latest": latest[:LATEST],
+            "latest": request_list.joined((state.latest for state in states), Query()),
             "settings": self._in_force(),
         }
+
+    async def requests(self, query: Query) -> list[RequestView]:
+        return request_list.joined((await self._requests.ask_all(query))[0], query)
 
     async def layouts(self) -> Listing:
         listing = joined((await self._listings.ask_all(None))[0])
@@ -91,16 +96,18 @@ class StatusReport:
             listing, layouts=[replace(one, tenant_name=self._names.get(one.tenant)) for one in listing.layouts]
         )
 
-    async def shown_tenants(self) -> set[str]:
-        """The digests of the tenants that the page shows."""
-        (states, _), listing = await self._states.ask_all(None), await self.layouts()
-        in_requests = {request.tenant for state in states for request in state.latest if request.tenant}
-        return {layout.tenant for layout in listing.layouts} | (in_requests - set(self._settings.tenants))
+    async def shown_tenants(self, start: str) -> list[str]:
+        """Of the tenants that the page shows, the digests that start like this."""
+        requests, listing = await self.requests(Query(find=start, limit=MAX_LISTED)), await self.layouts()
+        in_requests = {request.tenant for request in requests if request.tenant} - set(self._settings.tenants)
+        return [own for own in {layout.tenant for layout in listing.layouts} | in_requests if own.startswith(start)]
 
     def _in_force(self) -> dict[str, Any]:
         settings, shown = self._settings, {"rewrite"}
         return {
             "rewrite": settings.rewrite.mode,
+            "nonces": settings.rewrite.nonces,
+            "tenant_names": self._names,
             "models": {name: options.model_dump(include=shown) for name, options in settings.models.items()},
             "tenants": {name: options.model_dump(include=shown) for name, options in settings.tenants.items()},
         }
@@ -109,10 +116,18 @@ class StatusReport:
         activity = self._activity
         engines = [_view(engine, list(activity.calls[engine.name])) for engine in self._fleet.engines]
         traits = msgspec.to_builtins(self._traits.views())
-        return WorkerState(self._worker, self._store.healthy, engines, traits, activity.times, activity.latest())
+        latest = activity.requests.select(Query())
+        return WorkerState(self._worker, self._store.healthy, engines, traits, activity.times, latest)
+
+    async def _own_requests(self, query: Query) -> list[RequestView]:
+        return self._activity.requests.select(query)
 
     async def _own_listing(self, _: None) -> Listing:
-        return await self._rewriter.layouts()
+        listing, counts = await self._rewriter.layouts(), self._activity.rewrites
+        layouts = [
+            replace(own, rewrites=dict(counts.get((own.tenant, own.model, own.family), {}))) for own in listing.layouts
+        ]
+        return replace(listing, layouts=layouts)
 
 
 def _view(engine: Engine, calls: list[tuple[float, bool]]) -> EngineView:
