@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
 
 from fastapi import Depends, FastAPI, Request, Response
 
@@ -23,6 +24,7 @@ from proxy.config.redis_client import connect
 from proxy.config.settings import Settings
 from proxy.dialects.registry import CHAT, DIALECTS
 from proxy.engines.dispatch import Dispatcher
+from proxy.engines.dns import DnsPools
 from proxy.engines.engine import Engine
 from proxy.engines.fleet import Fleet
 from proxy.engines.idle import IdleQueues
@@ -87,11 +89,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     client_timeouts = ClientTimeouts(settings.timeouts.client)
 
     store = open_store(settings, metrics)
-    engines = [Engine(upstream, settings.timeouts, settings.limits, metrics) for upstream in settings.upstreams()]
-    for engine in engines:
-        engine.prefix_caches.memory = settings.tokens.memory_bytes // len(engines)
-    fleet = Fleet(engines, metrics)
-    idle_queues = IdleQueues(engines, store)
+    make_engine = partial(Engine, timeouts=settings.timeouts, limits=settings.limits, metrics=metrics)
+    fleet = Fleet([make_engine(upstream) for upstream in settings.upstreams()], settings.tokens.memory_bytes, metrics)
+    dns_pools = DnsPools(fleet, make_engine, metrics)
+    idle_queues = IdleQueues(fleet, store)
     tokenizers = {name: model.tokenizer for name, model in settings.models.items() if model.tokenizer}
     traits = ModelTraits(idle_queues, tokenizers, settings.tokenizer, store, metrics)
     rewriter = Rewriter(settings, traits, store, workers, background, metrics)
@@ -99,12 +100,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     authenticator = Authenticator(settings.tenants, settings.tenant_header)
     sender = EngineSender(tokens, traits, settings.salt_secret, authenticator.private_headers, metrics)
     ahead = ReadAhead(settings, fleet, idle_queues, rewriter, traits, sender, store, metrics)
-    savings = Savings(engines, traits, workers, metrics)
+    savings = Savings(fleet, traits, workers, metrics)
     recent = RecentRequests()
     callers = Callers(authenticator.private_headers, settings.cache_ignores_headers)
     revalidator = Revalidator(callers, Marks(store, settings.cache_ttl, metrics), background, metrics)
     holders = [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget, revalidator.forget]
-    purges = Purges(store, [*holders, *(engine.prefix_caches.forget for engine in engines)], metrics)
+    purges = Purges(store, [*holders, fleet.forget], metrics)
     quotas = Quotas(store, background)
     completions = CompletionCache(store, settings.cache_ttl, metrics)
     pipeline = Pipeline(
@@ -122,7 +123,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         forwarder=Forwarder(
             rewriter=rewriter,
             quotas=quotas,
-            dispatcher=Dispatcher(Router(store, metrics), settings.limits.in_flight, metrics),
+            dispatcher=Dispatcher(fleet, Router(store, metrics), settings.limits.in_flight, metrics),
             sender=sender,
             idle_queues=idle_queues,
             read_ahead=ahead.note_request,
@@ -146,9 +147,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         ):
             async with (
                 _running([savings.run, workers.run, store.run, rewriter.approvals.run]),
-                _running([idle_queues.run]),
+                _running([dns_pools.run, idle_queues.run]),
                 _running([fleet.run, traits.run, rewriter.run, tokens.run, ahead.run, purges.run, client_timeouts.run]),
             ):
+                await dns_pools.wait_for_first_lookup()
                 await fleet.everything.wait_for_first_probe()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(tokens.settle(), TOKENIZER_WAIT)

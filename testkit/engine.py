@@ -113,7 +113,7 @@ class Latch:
 
 
 class ScriptedEngine:
-    def __init__(self, models=("m",)):
+    def __init__(self, models=("m",), host="127.0.0.1", port=0):
         self.script = EngineCall.reply
         self.calls = []
         """Every request but the GETs with which Warmfront probes an engine."""
@@ -127,16 +127,16 @@ class ScriptedEngine:
         """The GETs that are not among `calls`."""
         self.renderer = lambda call: call.respond({"error": {"message": "not found"}}, 404)
         """The script for the marked requests with which Warmfront reads a template. They are not among `calls`."""
-        self.port = 0
+        self.host, self.port = host, port
         self._running = ExitStack()
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     def start(self):
         """After a `stop`, it starts on the same port."""
-        self.port = self._running.enter_context(served(self.app, self.port, lifespan="off"))
+        self.port = self._running.enter_context(served(self.app, self.port, self.host, lifespan="off"))
         return self
 
     def stop(self):

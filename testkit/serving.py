@@ -26,9 +26,11 @@ async def until(condition, seconds=15):
 
 
 @contextmanager
-def served(app, port=0, **options):
+def served(app, port=0, host="127.0.0.1", **options):
     """Serves `app` on loopback in a thread, and yields the port."""
-    listener = socket.create_server(("127.0.0.1", port), backlog=2048)
+    listener = socket.create_server(
+        (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+    )
     config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=0.2, **options)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -22,6 +22,7 @@ from proxy.engines.engine import Engine
 from proxy.engines.fleet import Fleet
 from proxy.engines.idle import POLL_SECONDS, IdleQueues
 from proxy.engines.observers import FinishedExchange
+from proxy.engines.per_engine import PerEngine, run_for_each
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest, EngineSender
 from proxy.prompt.parts import Scope
@@ -72,9 +73,9 @@ class ReadAhead:
         self._counters = Counters(metrics)
         self._forecast = Forecast(self._preview, rewriter.revision)
         self._popular: LRUCache[Application, Job] = LRUCache(MAX_APPLICATIONS)
-        self._engines = {
-            engine: Watched(Reader(queue, sender, traits, self._counters)) for engine, queue in queues.items()
-        }
+        self._engines = PerEngine(
+            queues, lambda engine: Watched(Reader(queues[engine], sender, traits, self._counters))
+        )
 
     def note_request(self, request: EngineRequest, model_label: str) -> int:
         """Call it before each real request is sent. Returns how many of its tokens were read ahead."""
@@ -103,7 +104,7 @@ class ReadAhead:
     async def run(self) -> None:
         if not self._is_on:
             return
-        await asyncio.gather(*map(self._work, self._engines.values()))
+        await run_for_each(self._engines, lambda engine: self._work(self._engines[engine]))
 
     def _mode(self, parsed: ParsedRequest) -> str:
         own = options_for(parsed.scope.model, self._settings.models)

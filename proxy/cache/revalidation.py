@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Hashable, Mapping, Sequence
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
@@ -52,6 +53,9 @@ class Confirmation(NamedTuple):
     """This and `restart` are as `Marks.read` gives them."""
     outages: int = 0
     """The engine's count at the time."""
+    dns_pool: str = ""
+    joined: float = 0
+    """If the engine is one of a DNS pool: that pool, and when it joined."""
 
 
 class _Standing:
@@ -82,7 +86,7 @@ class Revalidator:
         self._marks = marks
         self._background = background
         self._standings: dict[tuple[Engine, Hashable], _Standing] = {}  # a library's cache would slow each hit
-        self._latest: dict[Engine, Confirmation] = {}
+        self._latest: WeakKeyDictionary[Engine, Confirmation] = WeakKeyDictionary()
         self._unanswered = metrics.degradation("revalidation", "only callers confirmed within a minute get hits")
 
     def forget(self, _: Purge) -> None:
@@ -177,7 +181,11 @@ class Revalidator:
         kind, outages = engine.info.profile.kind, engine.outages
         served = await read_revisions(asking_as(caller, engine), engine.options.engine if kind == "generic" else kind)
         restart, refusal = await self._marks.read(engine, caller)
-        latest = self._latest[engine] = Confirmation(served, restart + engine.info.started, "", outages)
+        latest = Confirmation(served, restart + engine.info.started + served.started, "", outages)
+        if engine.options.address:
+            joined = await self._marks.joined(engine, latest.restart)
+            latest = latest._replace(dns_pool=engine.options.configured_url, joined=joined)
+        self._latest[engine] = latest
         return latest._replace(refusal=refusal)
 
 
@@ -242,10 +250,14 @@ def _asked(engines: Sequence[Engine]) -> Sequence[Engine]:
 
 def _revision(models: Sequence[str], confirmations: Sequence[Confirmation]) -> str:
     if len(models) == len(confirmations) == 1:  # the usual case, on the path of every hit
-        served, restart, refusal, _ = confirmations[0]
+        served, restart, refusal = confirmations[0][:3]
         return (facts.revision if (facts := served.model(models[0])) else "") + restart + refusal
     parts = []
     for model in models:
         revisions = {facts.revision for each in confirmations if (facts := each.served.model(model))}
         parts.append(" ".join(sorted(revisions)))
-    return " ".join(parts) + "".join(sorted({each.restart + each.refusal for each in confirmations}))
+    # Of a DNS pool only the oldest engine's restart counts. Scaling leaves that one alone, and a rollout replaces it.
+    youngest_first = sorted((each for each in confirmations if each.dns_pool), key=lambda e: (-e.joined, e.restart))
+    oldest = {each.dns_pool: each.restart for each in youngest_first}
+    marks = {oldest.get(each.dns_pool, each.restart) + each.refusal for each in confirmations}
+    return " ".join(parts) + "".join(sorted(marks))

@@ -19,12 +19,13 @@ from proxy.config.base import Options, Secret
 from proxy.config.values import Size
 
 EngineKind = Literal["vllm", "sglang", "llamacpp", "ollama", "generic"]
-_TWO_URLS = re.compile(r"\S\s+\S|[,;]https?:|//[^/@]*[,;][^/@]*(?:/|$)")
+DNS_POOL = "dns+"
+_TWO_URLS = re.compile(r"\S\s+\S|[,;](?:dns\+)?https?:|//[^/@]*[,;][^/@]*(?:/|$)")
 
 
 class UpstreamOptions(Options):
     url: str
-    """The engine's address, with or without `/v1` at its end."""
+    """The engine's address, with or without `/v1` at its end. After `dns+`, each address of the name is an engine."""
     key: Secret | None = None
     """Sent to this engine in place of the client's credential."""
     models: tuple[str, ...] = ()
@@ -36,9 +37,32 @@ class UpstreamOptions(Options):
     ca_file: FilePath | None = None
     """PEM certificates to trust besides the system's."""
 
+    def at(self, address: str) -> Self:
+        """The options of the engine at one address of a DNS pool. Its `url` ends in `#ADDRESS`."""
+        return self.model_copy(update={"url": f"{self.url}#{address}"})
+
+    @property
+    def address(self) -> str | None:
+        """Where to connect, for an engine of a DNS pool."""
+        return self.url.partition("#")[2] or None
+
+    @property
+    def configured_url(self) -> str:
+        """The URL as in the settings. All engines of a DNS pool share it."""
+        return self.url.partition("#")[0]
+
+    @property
+    def base_url(self) -> str:
+        """What requests are addressed to. Its name is the one in `Host` and in the certificate."""
+        return self.configured_url.removeprefix(DNS_POOL)
+
+    @property
+    def is_dns_pool(self) -> bool:
+        return self.url.startswith(DNS_POOL)
+
     @property
     def tls(self) -> bool:
-        return self.url.startswith("https:")
+        return self.base_url.startswith("https:")
 
     @model_validator(mode="before")
     @classmethod
@@ -49,10 +73,13 @@ class UpstreamOptions(Options):
     @classmethod
     def _engine_root(cls, url: str) -> str:
         parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or _TWO_URLS.search(url):
+        scheme = parts.scheme.removeprefix(DNS_POOL)
+        if scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or _TWO_URLS.search(url):
             raise ValueError("must be a URL such as http://localhost:11434")
         if parts.username or parts.password or parts.query or parts.fragment:
             raise ValueError("must hold no credential, query or fragment; an API key goes into `key`")
+        if scheme != parts.scheme and re.fullmatch(r"[\d.]+|.*:.*", parts.hostname):
+            raise ValueError(f"{DNS_POOL} needs a name, not an address")
         return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from proxy.engines.engine import Engine
 from proxy.engines.exchange import UNAVAILABLE, EngineResponse
+from proxy.engines.fleet import Fleet
 from proxy.engines.routing import PrefixLookup, Router
 from proxy.model.errors import EndReason, Failure
 from proxy.model.outcome import UpstreamTrace
@@ -59,8 +60,8 @@ class RetryBudget:
 
 
 class Dispatcher:
-    def __init__(self, router: Router, in_flight: int, metrics: Metrics) -> None:
-        self._router = router
+    def __init__(self, fleet: Fleet, router: Router, in_flight: int, metrics: Metrics) -> None:
+        self._fleet, self._router = fleet, router
         self._budget = RetryBudget(in_flight, metrics)
         self._calls = metrics.counter("upstream_requests", "Requests sent to an engine.", "upstream")
 
@@ -69,34 +70,37 @@ class Dispatcher:
     ) -> "Attempts":
         """Look up which engines hold the prompt's prefixes, and return the request's attempts."""
         self._budget.earn()
-        lookup = await self._router.look_up(scope, prompt) if len(engines) > 1 else PrefixLookup()
-        return Attempts(self._router, self._budget, self._count_call, scope.tenant, lookup, engines, may_be_resent)
+        # A DNS pool of one engine may grow, and its conversations must then be known to be there.
+        is_routed = len(engines) > 1 or engines[0].options.is_dns_pool
+        lookup = await self._router.look_up(scope, prompt) if is_routed else PrefixLookup()
+        return Attempts(
+            self._fleet, self._router, self._budget, self._count_call, scope, lookup, engines, may_be_resent
+        )
 
     def _count_call(self, engine: Engine) -> None:
-        self._calls.labels(engine.name).inc()
+        self._calls.labels(engine.options.configured_url).inc()
 
 
 class Attempts(Struct):
     """One request's tries, each on another engine. If a `retry_after_` method returns True, call `enter_next` again."""
 
+    fleet: Fleet
     router: Router
     budget: RetryBudget
     count_call: Callable[[Engine], None]
-    tenant: str
+    scope: Scope
     lookup: PrefixLookup
-    untried: Sequence[Engine]
+    engines: Sequence[Engine]
     may_be_resent: bool
-    made: int = 0
+    tried: tuple[Engine, ...] = ()
 
     async def enter_next(self, trace: UpstreamTrace) -> Engine:
         """Choose an engine and wait for a slot in it. The caller gives that back with `engine.limiter.leave()`."""
-        untried = self.untried
-        engine = self.router.pick(self.lookup, untried) if len(untried) > 1 or self.made else untried[0]
-        self.untried = [other for other in untried if other is not engine]
-        self.made += 1
-        trace.upstream, trace.attempts = engine.name, self.made
+        engine = self._choose()
+        self.tried += (engine,)
+        trace.upstream, trace.attempts = engine.name, len(self.tried)
         arrived = perf_counter()
-        await engine.limiter.enter(self.tenant)
+        await engine.limiter.enter(self.scope.tenant)
         trace.steps["queue"] = perf_counter() - arrived
         self.count_call(engine)
         return engine
@@ -111,4 +115,15 @@ class Attempts(Struct):
         return is_safe and self._take_retry()
 
     def _take_retry(self) -> bool:
-        return bool(self.untried) and self.made < MAX_ATTEMPTS and self.budget.spend()
+        return bool(self._untried()) and len(self.tried) < MAX_ATTEMPTS and self.budget.spend()
+
+    def _untried(self) -> list[Engine]:
+        return [engine for engine in self.fleet.present(self.engines, self.scope.model) if engine not in self.tried]
+
+    def _choose(self) -> Engine:
+        engines = self._untried() or self.tried  # the last untried one may have left since the retry was granted
+        if len(engines) == 1 and not self.lookup.records:
+            return engines[0]
+        # If another replica already uses an engine that has just joined, this one follows it.
+        holders = {name for record in self.lookup.records if record.route for name in record.route.holders}
+        return self.router.pick(self.lookup, self.fleet.warmed_up(engines, holders))

@@ -39,6 +39,9 @@ class Engine:
         self.limiter = ConcurrencyLimiter(limits.in_flight, limits.queue, timeouts.queue)
         self.info = EngineInfo(PROFILES[options.engine or "generic"])
         self.prefix_caches = PrefixCaches()
+        self.attached: dict[object, object] = {}
+        """What services keep for it, through `PerEngine`."""
+        self.joined = time.time()
         self.probed = False
         self.fault: Failure | None = None
         """The failure that marked it down, or None while it is up."""

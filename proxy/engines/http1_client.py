@@ -187,9 +187,10 @@ class Connection(asyncio.Protocol):
 
 
 class Http1Client:
-    def __init__(self, url: str, connect: float, idle: float) -> None:
+    def __init__(self, url: str, connect: float, idle: float, address: str | None = None) -> None:
+        """With `address`, it connects there, and the URL's name is only sent as `Host`."""
         parts = urlsplit(url)
-        self._address = (parts.hostname or "", parts.port or 80)
+        self._address = (address or parts.hostname or "", parts.port or 80)
         self._root, self._host = quote(parts.path, safe="/%:@"), parts.netloc.encode("idna").decode()
         self._connect_seconds = connect
         self._idle_seconds = idle

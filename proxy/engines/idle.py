@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from proxy.engines.observers import FinishedExchange
 from proxy.engines.ollama_loads import OllamaLoads
 from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Skipped, Unavailable, status_error
 from proxy.engines.pacing import Backoff, Budget, Quiet
+from proxy.engines.per_engine import PerEngine, run_for_each
 from proxy.engines.replicas import BEAT_SECONDS, Replicas
 from proxy.model.body import RequestBody
 from proxy.model.errors import Failure
@@ -329,11 +330,11 @@ class IdleQueue:
         return self.engine.info.profile.kind == "ollama"
 
 
-class IdleQueues(dict[Engine, IdleQueue]):
+class IdleQueues(PerEngine[IdleQueue]):
     """The queue of each engine. As an `ExchangeObserver` it tells them of answers."""
 
-    def __init__(self, engines: Sequence[Engine], store: Store) -> None:
-        super().__init__({engine: IdleQueue(engine, store) for engine in engines})
+    def __init__(self, engines: Collection[Engine], store: Store) -> None:
+        super().__init__(engines, lambda engine: IdleQueue(engine, store))
 
     def wants_answer(self, parsed: ParsedRequest) -> bool:
         return False
@@ -342,4 +343,4 @@ class IdleQueues(dict[Engine, IdleQueue]):
         self[exchange.engine].answered(exchange.parsed)
 
     async def run(self) -> None:
-        await asyncio.gather(*(queue.run() for queue in self.values()))
+        await run_for_each(self, lambda engine: self[engine].run())

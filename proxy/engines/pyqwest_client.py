@@ -6,6 +6,7 @@ It is called directly, as its httpx adapter adds cost and nothing that the relay
 import asyncio
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
 from pyqwest import Headers, HTTPTransport, HTTPVersion, Proxy, Request, Response
 
@@ -55,7 +56,8 @@ class PyqwestClient:
         self, upstream: UpstreamOptions, version: HTTPVersion | None, connect: float, idle: float, max_idle: int
     ) -> None:
         """Creates a client for one HTTP version. If `version` is None, TLS negotiates it."""
-        self._url = upstream.url
+        self._url = upstream.base_url
+        name = (urlsplit(self._url).hostname or "").encode("idna").decode() if upstream.address else ""
         self._transport = HTTPTransport(
             http_version=version,
             tls_ca_cert=upstream.ca_file.read_bytes() if upstream.ca_file else None,
@@ -68,6 +70,7 @@ class PyqwestClient:
             enable_brotli=False,
             enable_zstd=False,
             use_system_dns=True,
+            dns_overrides={name: [upstream.address]} if upstream.address else None,
             follow_redirects=False,
             enable_otel=False,
         )

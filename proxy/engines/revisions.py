@@ -83,4 +83,5 @@ async def _llamacpp(ask: Ask) -> EngineInfo | None:
     props = object_of(response)
     if not props or props.get("role") == "router":
         return None
-    return EngineInfo(LLAMACPP, any_name=ModelFacts(digest(repr({**props, "is_sleeping": None}))))
+    revision = digest(repr({**props, "is_sleeping": None, "media_marker": None}))
+    return EngineInfo(LLAMACPP, any_name=ModelFacts(revision), started=as_text(props.get("media_marker")))

@@ -17,6 +17,7 @@ from proxy.telemetry.metrics import Metrics
 ROUTE_TTL = 3600
 LOCAL_BYTES = 32 << 20
 MAX_HOLDERS = 64
+MAX_COUNTED = 1024  # engines, with those that have left
 # One conversation uses each of its prefixes once, or twice if it asks for an answer again. More uses mean several.
 SHARED_FROM = 3
 # Counts decay with each request and not with time, because that is how an engine's cache forgets.
@@ -55,6 +56,14 @@ class DecayingCounter(defaultdict[str, float]):
 
     def __init__(self) -> None:
         super().__init__(float)
+
+    def admit(self, names: Collection[str]) -> None:
+        """A new engine starts at the mean. With a count of 0, the others would seem overloaded and shed their load."""
+        if new := [name for name in names if name not in self]:
+            known = {name: self[name] for name in names if name in self}
+            if len(self) >= MAX_COUNTED:
+                self.clear()
+            self.update(known | dict.fromkeys(new, sum(known.values()) / (len(known) or 1)))
 
     def decay(self, engines: Sequence[Engine], healthy: Collection[str]) -> None:
         mean = sum(self[name] for name in healthy) / len(healthy)
@@ -95,6 +104,8 @@ class Router:
     def pick(self, lookup: PrefixLookup, engines: Sequence[Engine]) -> Engine:
         """Choose an engine by prefix and by load, and record that it now holds the request's prefixes."""
         healthy = {engine.name: engine for engine in engines if engine.up} or {e.name: e for e in engines}
+        self._recent.admit(healthy)
+        self._arrivals.admit(healthy)
         candidates = [
             EngineLoad(name, e.limiter.load, e.limiter.availability, self._recent[name], self._arrivals[name])
             for name, e in healthy.items()

@@ -37,7 +37,7 @@ class Transport:
             self._http1 = PyqwestClient(upstream, HTTPVersion.HTTP1, connect, HTTP1_IDLE_SECONDS, many)
             self._prober = PyqwestClient(upstream, None, connect, HTTP1_IDLE_SECONDS, 0)
         else:  # there is no negotiation: the probe simply speaks HTTP/2, and sees whether it is understood
-            self._http1 = Http1Client(upstream.url, connect, HTTP1_IDLE_SECONDS)
+            self._http1 = Http1Client(upstream.base_url, connect, HTTP1_IDLE_SECONDS, upstream.address)
             self._prober = self._http2
         self._current: HttpClient = self._http2 if upstream.http == "2" else self._http1
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from proxy.engines.engine import Engine
 from proxy.engines.observers import FinishedExchange
@@ -27,7 +27,7 @@ PAUSE_SECONDS = 0.02  # so that an exchange's last chunk has gone out
 class Savings:
     """The oldest worker keeps the totals for all, since an engine has one cache for them."""
 
-    def __init__(self, engines: Sequence[Engine], traits: ModelTraits, workers: Workers, metrics: Metrics) -> None:
+    def __init__(self, engines: Collection[Engine], traits: ModelTraits, workers: Workers, metrics: Metrics) -> None:
         self._traits = traits
         self._totals = SavingsTotals(engines, metrics)
         self._to_totals = workers.topic("call", Call, bool, self._enter)

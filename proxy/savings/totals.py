@@ -4,8 +4,7 @@ Tokens of rewriting and of reading ahead are timed at the engine's measured spee
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
@@ -48,9 +47,9 @@ class ApplicationSavings(Struct):
 
 
 class SavingsTotals:
-    def __init__(self, engines: Sequence[Engine], metrics: Metrics) -> None:
-        self._engines = {engine.name: engine for engine in engines}
-        self._comparisons: defaultdict[str, Comparison] = defaultdict(Comparison)
+    def __init__(self, engines: Collection[Engine], metrics: Metrics) -> None:
+        self._engines = engines
+        self._comparisons: dict[str, Comparison] = {}
         self._applications: LRUCache[tuple[Scope, str], tuple[ApplicationSavings, ModelState]] = LRUCache(
             MAX_APPLICATIONS
         )
@@ -78,7 +77,11 @@ class SavingsTotals:
             del self._applications[key]
 
     def enter(self, call: Call) -> None:
-        info = self._engines[call.upstream].info
+        present = {engine.name: engine.info for engine in self._engines}
+        if (info := present.get(call.upstream)) is None:  # the engine has left its pool
+            return
+        if call.upstream not in self._comparisons:
+            self._comparisons = {name: self._comparisons.get(name) or Comparison() for name in present}
         effect = self._comparisons[call.upstream].effect(call, info)
         self.calls.labels("unclear" if effect.saved is None else "compared").inc()
         state = self._models.get((call.upstream, call.label)) or ModelState()

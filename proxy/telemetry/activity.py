@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from time import perf_counter
 
@@ -13,6 +13,7 @@ from proxy.model.outcome import Delivery, Lookup, Outcome, PromptFacts
 from proxy.telemetry.request_list import Ended, RequestList
 
 MAX_APPLICATIONS = 4096
+MAX_ENGINES = 1024  # with those that have left a DNS pool
 LATEST_CALLS = 20  # of each engine
 NO_ERRORS = (EndReason.OK, EndReason.CLIENT_LEFT)
 SIDE_ROUTES = frozenset(("models", "tokenize", "other"))  # no model works on these
@@ -28,7 +29,7 @@ class Activity:
     def __init__(self) -> None:
         self.times: dict[str, Histogram] = {name: {} for name in ("hit", "first_token", "generating", "whole")}
         """`whole` is for an engine's answers that were not streamed, and so cannot be split."""
-        self.calls: defaultdict[str, deque[tuple[float, bool]]] = defaultdict(lambda: deque(maxlen=LATEST_CALLS))
+        self.calls: LRUCache[str, deque[tuple[float, bool]]] = LRUCache(MAX_ENGINES)
         """For each engine, when its latest calls ended and whether they failed."""
         self.requests = RequestList()
         self.rewrites: LRUCache[tuple[str, str, str], Counter[str]] = LRUCache(MAX_APPLICATIONS)
@@ -46,9 +47,9 @@ class Activity:
         if (trace := outcome.trace) and trace.upstream and not (is_side or outcome.collapsed):
             failed = is_error and _is_engines_fault(delivery)
             if delivery.end_reason is EndReason.ENGINE_UNREACHABLE:
-                self.calls[trace.upstream].clear()  # it is down until its health check passes, and then starts anew
+                self.calls.pop(trace.upstream, None)  # it is down until a health check passes, and then starts anew
             elif failed or delivery.status == 200:
-                self.calls[trace.upstream].append((now, failed))
+                self.calls.setdefault(trace.upstream, deque(maxlen=LATEST_CALLS)).append((now, failed))
             if trace.prompt and trace.prompt.application:
                 self._count_rewrites(trace.prompt, trace.actions if delivery.status == 200 else ())
 

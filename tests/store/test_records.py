@@ -6,7 +6,7 @@ from zlib import crc32
 import pytest
 
 from proxy.cache.completions import Completion
-from proxy.cache.marks import Mark
+from proxy.cache.marks import Joined, Mark
 from proxy.cache.purges import PurgeLog
 from proxy.engines.routing import Route
 from proxy.model.outcome import Usage
@@ -22,6 +22,7 @@ RECORDS = {
     "completion-v1": Completion(
         1798200000.5, 1798203600.5, ANSWER, crc32(ANSWER), Usage(24, None, 2), [("vary", "Origin")]
     ),
+    "joined-v1": Joined(1798200000.5),
     "mark-v1": Mark("0f1e"),
     "purges-v1": PurgeLog({"0f": Purge("a1", None), "1e": Purge(None, "smol")}),
     "response-v1": Owner("a1", "http://gpu-1:8000"),

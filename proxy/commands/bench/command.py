@@ -44,7 +44,7 @@ def run(settings: Settings, options: BenchOptions, as_json: bool, chart_file: Pa
 
 
 async def measure(settings: Settings, options: BenchOptions, console: Console) -> Results:
-    if len(settings.upstream) > 1:
+    if len(settings.upstream) > 1 or settings.upstream[0].is_dns_pool:
         raise CommandError(
             "The settings name several engines, and one is measured at a time.", "Choose it with --upstream."
         )

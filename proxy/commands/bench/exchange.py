@@ -152,7 +152,7 @@ def _client(upstream: UpstreamOptions, timeouts: Timeouts, protocol: str) -> htt
     key = {"authorization": f"Bearer {upstream.key.get_secret_value()}"} if upstream.key else {}
     limits = httpx.Limits(keepalive_expiry=HTTP1_IDLE_SECONDS)
     return httpx.AsyncClient(
-        base_url=upstream.url,
+        base_url=upstream.base_url,
         headers=dict(HEADERS) | key,
         transport=_Reconnecting(trusted, http1=protocol != "HTTP/2", http2=protocol == "HTTP/2", limits=limits),
         timeout=httpx.Timeout(timeouts.first_byte, connect=timeouts.connect),

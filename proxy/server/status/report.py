@@ -72,6 +72,9 @@ class StatusReport:
         states, _ = await self._states.ask_all(None)
         # A worker that has a model's result in the probe knows more of it than one that has not.
         traits = sorted((view for state in states for view in state.traits), key=lambda view: bool(view["probe"]))
+        engines: dict[str, list[EngineView]] = {}  # workers may not yet agree on the engines of a DNS pool
+        for view in (view for state in states for view in state.engines):
+            engines.setdefault(view.url, []).append(view)
         return totals | {
             "now": time.time(),
             "workers": self._settings.workers,
@@ -80,7 +83,7 @@ class StatusReport:
                 "kind": "redis" if self._store.shared else "memory",
                 "healthy": all(state.store_healthy for state in states),
             },
-            "upstreams": [_joined_engine(views) for views in zip(*(state.engines for state in states), strict=True)],
+            "upstreams": [_joined_engine(views) for views in engines.values()],
             "traits": list({(view["upstream"], view["model"]): view for view in traits}.values()),
             "times": {name: merged(state.times[name] for state in states) for name in self._activity.times},
             "latest": request_list.joined((state.latest for state in states), Query()),
@@ -114,7 +117,7 @@ class StatusReport:
 
     async def _own_state(self, _: None) -> WorkerState:
         activity = self._activity
-        engines = [_view(engine, list(activity.calls[engine.name])) for engine in self._fleet.engines]
+        engines = [_view(engine, list(activity.calls.get(engine.name, ()))) for engine in self._fleet.engines]
         traits = msgspec.to_builtins(self._traits.views())
         latest = activity.requests.select(Query())
         return WorkerState(self._worker, self._store.healthy, engines, traits, activity.times, latest)
