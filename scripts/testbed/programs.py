@@ -24,6 +24,12 @@ TOOLS = (
     Package(("prometheus", "promtool"), debian="prometheus"),  # conda-forge has no promtool
     Package(("chromium",), debian="chromium"),
     Package(("chromedriver",), debian="chromium-driver"),
+    Package(("helm",), conda="kubernetes-helm"),
+)
+CLUSTER = (
+    Package(("kube-apiserver",), conda="kubernetes-server"),
+    Package(("kubectl",), conda="kubernetes-client"),
+    Package(("etcd",), conda="etcd"),
 )
 ENGINES = (
     Package(("ollama",), conda="ollama[version='>=0.24',build='cpu*']"),
@@ -37,7 +43,7 @@ def find(name: str) -> str | None:
 
 def ensure(name: str) -> str:
     """The path of a program, which is installed first if it is missing."""
-    package = next(package for package in TOOLS + ENGINES if name in package.programs)
+    package = next(package for package in TOOLS + CLUSTER + ENGINES if name in package.programs)
     for install in (_install_from_conda, _install_from_debian):
         if not find(name):
             install(package)

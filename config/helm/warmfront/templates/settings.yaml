@@ -9,6 +9,11 @@
 {{- if $plain }}
 {{- fail (printf "settings.%s would be stored in plain text. Put it in a Secret, and name that under `secrets`." (first $plain)) }}
 {{- end }}
+{{- range $variable, $_ := .Values.env }}
+{{- if hasPrefix "WARMFRONT_" (upper $variable) }}
+{{- fail (printf "env.%s belongs under `settings`, or under `secrets` if it is one." $variable) }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
