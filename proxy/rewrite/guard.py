@@ -19,6 +19,7 @@ _FALLBACKS = {
     Place.BESIDE_LAST: (Place.AFTER_TOOLS, Place.TEXT_END),
     Place.AFTER_TOOLS: (Place.TEXT_END,),
 }
+_NO_DESTINATIONS = (Place.STAY, Place.SORTED, Place.CUT)  # text that was taken there would be lost
 _READING_ORDER = {place: at for at, place in enumerate(Place)}
 
 
@@ -45,8 +46,10 @@ def guarded(
         and not any(min(own.items)[0] < edge < max(own.items)[1] for move in moves for edge in (move.start, move.end))
         and not any(text.find(phrase, min(own.items)[0], max(own.items)[1]) >= 0 for phrase in pins)
     )
-    moves = _without_idle(moves, text, order.cue)
-    return TextOrder(tuple(moves), lists, order.cue) if moves or lists else AS_SENT
+    has_cue = order.cue == len(text.rstrip()) - outline.cue and all(move.end <= outline.cue for move in moves)
+    cue = max(order.cue, 0) if has_cue else 0
+    moves = _without_idle(moves, text, cue)
+    return TextOrder(tuple(moves), lists, cue) if moves or lists else AS_SENT
 
 
 def guarded_message(
@@ -71,7 +74,7 @@ def keeps_order(moves: Sequence[Move], text: str) -> bool:
         if not text[start:end].isspace():
             around = [move for move in moves if move.start <= start and end <= move.end]
             innermost = min(around, key=lambda move: move.end - move.start, default=None)
-            ranks.append(_READING_ORDER[innermost.place if innermost else Place.STAY])
+            ranks.append((_READING_ORDER[innermost.place], innermost.start, -innermost.end) if innermost else (0, 0, 0))
     return ranks == sorted(ranks)
 
 
@@ -80,6 +83,8 @@ def _is_sound(order: TextOrder, length: int) -> bool:
     items = sorted(span for own in order.lists for span in own.items)
     spans = sorted(((move.start, move.end) for move in order.moves), key=lambda span: (span[0], -span[1]))
     if not all(0 <= start < end <= length for start, end in items + spans) or len(set(spans)) < len(spans):
+        return False
+    if any(move.place in _NO_DESTINATIONS for move in order.moves):
         return False
     open_ends = [length]
     for start, end in spans:
@@ -96,11 +101,11 @@ def _open_place(move: Move, places: Set[Place]) -> Place | None:
 
 
 def _is_whole(move: Move, place: Place, outline: Outline) -> bool:
-    """True for a unit that stays in the system role, or for all from a unit on."""
+    """True for a unit that stays in the system role, or for a cut: all from a unit on goes behind the tools."""
     if place in OUTSIDE_SYSTEM:
         return False
     is_cut = move.end == len(outline.text) and any(start == move.start for start, _ in outline.movable)
-    return is_cut or (move.start, move.end) in outline.movable
+    return (is_cut and place is Place.AFTER_TOOLS) or (move.start, move.end) in outline.movable
 
 
 def _is_vetoed(moves: Sequence[Move], text: str, outline: Outline) -> bool:
