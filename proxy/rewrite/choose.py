@@ -1,5 +1,6 @@
 """Chooses a request's ordering. What the engine may hold keeps its order, and new text gets that of its layout."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -144,16 +145,22 @@ def _with_documents(seen: Observation, text: Text, order: TextOrder) -> TextOrde
     """Documents beside the last message come after a prefix that no other request has, so their order is kept."""
     if not seen.policy.orders_documents or text.application is None or order.lists:
         return order
-    fixed, lists = text.application.layout.fixed, []
-    runs = (
-        list(run) for is_fixed, run in groupby(text.parsed.outline.sentences, lambda s: s[1] in fixed) if not is_fixed
-    )
-    for index, run in enumerate(runs):
+    lists = []
+    for index, run in enumerate(_changing_runs(text.parsed.outline.sentences, text.application.fixed)):
         start, end = run[0][0], run[-1][0] + len(run[-1][1])
         if not any(move.place in PER_TURN and move.start <= start < move.end for move in order.moves):
             items = seen.known.documents.order(text.head.text, (start, end), digest_of(text.application.name, index))
             lists += [ListOrder(items)] if items else []
     return replace(order, lists=tuple(lists))
+
+
+def _changing_runs(sentences: Sequence[tuple[int, str]], fixed: frozenset[str]) -> Iterator[list[tuple[int, str]]]:
+    """A tag that comes again and again, such as `</doc>`, belongs to the documents, though it never changes."""
+    tags = Counter(sentence for _, sentence in sentences if sentence.startswith(("<", "[")))
+    for is_end, group in groupby(sentences, lambda own: own[1] in fixed and tags[own[1]] < 2):
+        run = [] if is_end else list(group)
+        if any(sentence not in fixed for _, sentence in run):
+            yield run
 
 
 def _notes(seen: Observation) -> tuple[int, ...]:

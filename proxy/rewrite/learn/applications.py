@@ -49,6 +49,8 @@ class Application:
         """That of its latest review."""
         self.respelled: Proposal | None = None
         """Set once tools' results have come back with their keys in another order."""
+        self.fixed = layout.fixed
+        """The sentences that its latest review found fixed."""
         self._unreviewed, self._interval, self._longest_history = 0, 1, 0
         self._known_parts = frozenset(layout.parts)
         self._title: tuple[Layout | None, str] = None, ""
@@ -113,6 +115,7 @@ class Application:
             min(self.sampled // 2, 2 * self._interval, LONGEST_INTERVAL) if is_settled else 1,
         )
         self._known_parts, self.policy, self.wants_probe = verdict.known_parts, review.policy, verdict.wants_probe
+        self.fixed = verdict.fixed
         if review.layout is not self.layout:  # another replica's has come meanwhile
             return False
         self.proposals, self.has_news = verdict.proposals, True

@@ -10,6 +10,7 @@ from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Part, Rate, marks_i
 from proxy.rewrite.learn.samples import Sample
 from proxy.rewrite.ordering import ToolOrder
 from proxy.rewrite.policy import Name
+from proxy.rewrite.text.lists import sorting_orders
 from proxy.rewrite.text.outline import Outline, label_of
 from proxy.rewrite.text.units import Kind
 from proxy.rewrite.tools import ToolList, name_of, with_sorted_lists
@@ -70,9 +71,21 @@ def tool_orders(samples: Sequence[Sample], *, sorts_lists: bool) -> Iterator[Too
 
 def _in_one_order(common: frozenset[str], outlines: Sequence[Outline]) -> frozenset[str]:
     """The sentences that always have the same neighbour on one side. The items of a shuffled list have not."""
-    sequences = (["", *(own for _, own in outline.sentences if own in common), ""] for outline in outlines)
+    sequences = {("", *(own for _, own in outline.sentences if own in common), "") for outline in outlines}
     pairs = set.intersection(*(set(pairwise(sequence)) for sequence in sequences))
-    return frozenset(sentence for pair in pairs for sentence in pair if sentence)
+    fixed = frozenset(sentence for pair in pairs for sentence in pair if sentence)
+    return fixed - _in_shuffled_lists(outlines) if len(sequences) > 1 else fixed
+
+
+def _in_shuffled_lists(outlines: Sequence[Outline]) -> set[str]:
+    """The sentences of bulleted lists that come in several orders. Within an item, they keep their neighbours."""
+    orders: defaultdict[Value, set[Value]] = defaultdict(set)
+    for text in (outline.text for outline in outlines):
+        for spans in sorting_orders(text):
+            items = tuple(text[start:end] for start, end in sorted(spans))
+            orders[tuple(sorted(items))].add(items)
+    shuffled = (items for items, own in orders.items() if len(own) > 1)
+    return {sentence for items in shuffled for sentence in Outline("\n".join(items)).distinct}
 
 
 def _labels(fixed: frozenset[str], outlines: Sequence[Outline]) -> set[str]:

@@ -34,6 +34,8 @@ class Verdict(NamedTuple):
     wants_probe: bool = False
     strangers: Sequence[Sample] = ()
     """Samples that are of another application. Nothing else was decided then."""
+    fixed: frozenset[str] = frozenset()
+    """The sentences that all samples had. A layout that is kept may have others, which were equal by chance."""
 
 
 def conduct(review: Review) -> Verdict:
@@ -49,7 +51,7 @@ def conduct(review: Review) -> Verdict:
     if policy.awaits_probe:
         passed = Replay(samples, outlines, replace(policy, places=policy.places | LATE_SYSTEM))
         wants_probe = any(part.place in LATE_SYSTEM for part in default_layout(changes, passed).parts.values())
-    return Verdict(layout, proposals_for(layout, replay), frozenset(changes.parts), wants_probe)
+    return Verdict(layout, proposals_for(layout, replay), frozenset(changes.parts), wants_probe, (), changes.fixed)
 
 
 def _outlines(samples: Sequence[Sample]) -> dict[str, Outline]:
