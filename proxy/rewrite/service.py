@@ -75,6 +75,8 @@ class Rewriter:
     async def plan(self, scope: Scope, mode: Mode, prompt: Prompt, engines: Sequence[Engine]) -> Plan:
         """In observe mode, what the default would do. Call `accepted` or `refused` with the result."""
         try:
+            if mode != "observe" and any(prompt.system[prompt.first_message :]):  # a template may need them joined
+                await self._traits.wait_for_templates(engines, scope.model)
             policy = self._policy(scope, mode, engines)
             link = await self._link(scope, prompt)
             if len(text := system_text_of(prompt)) > LONG_TEXT:

@@ -29,6 +29,8 @@ MAX_MODELS = 256  # of one engine
 MAX_NAME_LENGTH = 256
 MAX_TASKS = 32
 TICK_SECONDS = 0.25
+POLL_SECONDS = 0.005
+TEMPLATE_SECONDS = 2.0  # the longest that a request waits for a template to be read
 RELOAD_SECONDS = 5.0  # between two looks for a result that another process stored
 WANTED_SECONDS = 3600.0  # a probe that nothing has asked for since then is put aside
 CAUTIOUS_FIRST = (LateSystem.REFUSED, LateSystem.UNKNOWN, LateSystem.GATHERED, LateSystem.IN_PLACE)
@@ -126,6 +128,17 @@ class ModelTraits:
                 self._start(served)
             found.append(served.traits if served else Traits())
         return found[0] if len(found) == 1 else most_cautious(found)
+
+    async def wait_for_templates(self, engines: Sequence[Engine], model: str) -> None:
+        """Wait briefly for those that are being read, for a request that a template may refuse as it is."""
+        unread = [own for engine in engines if (own := self._served(engine, model)) and own.needs_template]
+        for served in unread:
+            self._start(served)
+        deadline = time.monotonic() + TEMPLATE_SECONDS
+        while any(own.needs_template and not own.fault and own in self._tasks for own in unread):
+            if time.monotonic() >= deadline:
+                return
+            await asyncio.sleep(POLL_SECONDS)
 
     def want_probe(self, engines: Sequence[Engine], model: str) -> None:
         """A layout would use a late system message. The probe runs once its engine is idle, unless it has run."""
