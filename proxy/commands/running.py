@@ -32,7 +32,7 @@ def ask(method: str, path: str, url: str | None, config: Path | None, body: obje
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         _fail(f"No Warmfront answers at {url} ({type(error).__name__}). Start it, or name it with --url.")
-    if not response.is_success:
+    if not response.is_success or response.headers.get("content-type") != "application/json":
         try:
             _fail(str(response.json()["error"]["message"]))
         except (ValueError, LookupError, TypeError):

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.config.rewrite import Approval, MoveName
+from proxy.config.rewrite import PINS, Approval, MoveName
 from proxy.prompt.parts import PIECE_BREAK, Scope
 from proxy.rewrite.edits import wrapped
 from proxy.rewrite.layout import NAME_LENGTH, Layout
@@ -88,10 +88,12 @@ class Suggestion(Struct, frozen=True):
 
 
 def open_suggestions(scope: Scope, proposals: Sequence[Proposal], permissions: Permissions) -> Iterator[Suggestion]:
-    """Those that are not approved yet. An id depends on the application and the text alone, so all replicas agree."""
+    """Those that no approval or pin has decided. An id depends on the application and the text, so replicas agree."""
+    pins = [phrase for kind in PINS for _, phrase in permissions.pins(kind)]
     for own in proposals:
         names = [name for name in own.names or [None] if not permissions.approval_of(own.move, name)]
-        if not names:
+        is_pinned = own.names and own.texts and all(any(pin in one.text for pin in pins) for one in own.texts)
+        if is_pinned or not names:
             continue
         title = own.application[0] if own.application else ""
         first = names[0] and (names[0].label or names[0].after)

@@ -74,7 +74,7 @@ def admin_routes(
 
     admin = APIRouter(dependencies=[Depends(check_on)])
     admin.include_router(page_routes())
-    router.include_router(_decision_routes(desk))
+    router.include_router(_decision_routes(desk, settings, report))
     router.include_router(_purge_route(settings, report, store, purges, workers))
     admin.include_router(router)
     return admin
@@ -102,8 +102,7 @@ def _purge_route(settings: Settings, report: StatusReport, store: Store, purges:
         order = await _read_order(request)
         tenants: Sequence[str | None] = [None]
         if order.tenant is not None:
-            is_name = order.tenant in settings.tenants
-            tenants = [*tenant_ids(order.tenant), *([] if is_name else await _in_full(order.tenant, report))]
+            tenants = [*tenant_ids(order.tenant), *await _in_full(order.tenant, settings, report)]
         # The page offers Ollama's name of a model, and answers are stored under the one that the client wrote.
         models: Sequence[str | None] = spellings(order.model) if order.model else [order.model]
         purged = [own for tenant in tenants for model in models for own in await carry_out(Purge(tenant, model))]
@@ -112,7 +111,7 @@ def _purge_route(settings: Settings, report: StatusReport, store: Store, purges:
     return router
 
 
-def _decision_routes(desk: DecisionDesk) -> APIRouter:
+def _decision_routes(desk: DecisionDesk, settings: Settings, report: StatusReport) -> APIRouter:
     router = APIRouter()
 
     @router.get("/suggestions")
@@ -136,6 +135,8 @@ def _decision_routes(desk: DecisionDesk) -> APIRouter:
             fault = error.errors()[0]
             problem = ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
             raise Failure(400, EndReason.INVALID_REQUEST, f"The body is not an approval: {problem}.") from None
+        if approval.tenant and (digests := await _in_full(approval.tenant, settings, report)):
+            approval = approval.model_copy(update={"tenant": digests[0]})
         return _json(await desk.add(approval))
 
     return router
@@ -159,9 +160,9 @@ async def _read_order(request: Request) -> PurgeOrder:
     return order
 
 
-async def _in_full(tenant: str, report: StatusReport) -> list[str]:
-    """The page shortens a tenant's digest, and what it shows must do for a purge."""
-    if not SHORTENED_DIGEST.fullmatch(tenant):
+async def _in_full(tenant: str, settings: Settings, report: StatusReport) -> list[str]:
+    """The page shortens a tenant's digest, and what it shows must do for a purge or a pin."""
+    if tenant in settings.tenants or not SHORTENED_DIGEST.fullmatch(tenant):
         return []
     found = await report.shown_tenants(tenant)
     if len(found) > 1:
