@@ -41,7 +41,7 @@ def series(side: str, url: str, requests: int) -> list[float]:
     times = []
     for number in range(1, requests + 1):
         clock = f"Current time: {datetime.now(UTC).isoformat(timespec='milliseconds')}"
-        seconds, tokens = ask(client, f"{clock}\n{policy}", f"Where is order {number}?")
+        seconds, tokens = ask(client, f"{clock}\n\n{policy}", f"Where is order {number}?")
         print(f"{side:<10} request {number:>2}: {seconds:6.2f} s for {tokens:,} tokens", flush=True)
         times.append(seconds)
     return times

@@ -63,7 +63,7 @@ def serve(requests: list[Json]) -> tuple[str, ...]:
     for number, request in enumerate(requests):
         prompt = CHAT.prompt(request)
         assert prompt is not None
-        rewrite = planner.step(Scope("", ""), prompt, policy, number).rewrite
+        rewrite = planner.step(Scope("", ""), prompt, policy, {}, number).rewrite
         CHAT.apply(request, rewrite)
         actions = rewrite.actions
     return actions

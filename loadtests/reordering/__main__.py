@@ -88,7 +88,9 @@ def main() -> int:
     engine = openai.OpenAI(base_url=f"{upstream}/v1", api_key="none", max_retries=0)
     model = options.model or engine.models.list().data[0].id
     serve = [sys.executable, "-m", "proxy", "serve", "--upstream", upstream, "--port", port, "--cache", "off"]
-    with running(serve, port, "/healthz", env={"WARMFRONT_REWRITE__DOCUMENTS": documents}):
+    mode = "full" if job.rewrite == "user-template" else "system-only"  # a user message moves only with approval
+    env = {"WARMFRONT_REWRITE__DOCUMENTS": documents, "WARMFRONT_REWRITE__MODE": mode}
+    with running(serve, port, "/healthz", env=env):
         front = engine.with_options(base_url=f"http://127.0.0.1:{port}/v1")
         replies(front, model, job.lessons, limit=1)
         proxied = replies(front, model, prompts, job.answer_tokens)

@@ -130,7 +130,7 @@ def test_a_conversation_with_ollama_shows_its_hits_and_ttft_on_metrics(ollama, s
 
 @pytest.mark.timeout(300)
 def test_a_template_adds_no_system_prompt_of_its_own_when_all_system_text_has_moved(llamacpp, start_proxy):
-    sdk, rng, history = start_proxy(upstream=llamacpp.url, ahead="off").sdk, random.Random(2), []
+    sdk, rng, history = start_proxy(upstream=llamacpp.url, rewrite={"mode": "full"}).sdk, random.Random(2), []
     for number in range(6):
         clock = f"Current time: 2026-03-09 14:05:{7 * number:02} UTC"
         question = {"role": "user", "content": f"Where is order {number}, which I placed last week?"}

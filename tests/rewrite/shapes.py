@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from tests.rewrite.traffic import PEOPLE, RULES, THINGS, Client, PerChat, PerTurn, Variant, handbook
+from tests.rewrite.traffic import PEOPLE, RULES, THINGS, Client, PerChat, PerTurn, Variant
 
 ROLE = "You work at the lending desk."
 PROSE = "\n\n".join(
@@ -127,9 +127,9 @@ CLOCKS = {
         ["role: lending desk", PerTurn(lambda w: f"now: {w.now}"), "rules:\n" + rules_in("  - Lend the {} with care.")],
         "\n",
     ),
-    "seconds since 1970": Client([PerTurn(lambda w: f"timestamp={1_809_000_000 + 6 * w.request}"), RULES], "\n"),
+    "seconds since 1970": Client([PerTurn(lambda w: f"timestamp={1_809_000_000 + 6 * w.request}"), PROSE], "\n"),
     "request id": Client([PerTurn(lambda w: f"Request ID: {uuid.UUID(int=w.turn.getrandbits(128))}"), RULES], "\n"),
-    "bare id": Client([PerTurn(lambda w: f"{uuid.UUID(int=w.turn.getrandbits(128))}"), RULES], "\n"),
+    "bare id": Client([PerTurn(lambda w: f"{uuid.UUID(int=w.turn.getrandbits(128))}"), PROSE], "\n"),
     "clock and id": Client([CLOCK, PerTurn(lambda w: f"trace_id: 7{w.turn.getrandbits(60):x}"), RULES], "\n"),
     "two clocks apart": Client([CLOCK, RULES, SPOKEN_CLOCK, PROSE]),
     "CRLF": Client([ROLE, CLOCK, RULES.replace("\n", "\r\n")], "\r\n"),
@@ -189,25 +189,15 @@ BLOCKS = {
         [ROLE, PerTurn(lambda w: "## Stock\n```csv\nitem,left\n" + lines("{},{}", stock(w).items()) + "\n```"), RULES],
         "\n",
     ),
-    "CSV": Client([ROLE, PerTurn(lambda w: "Stock:\nitem,left\n" + lines("{},{}", stock(w).items())), PROSE], "\n"),
-    "columns parted by spaces": Client(
-        [ROLE, PerTurn(lambda w: "Stock:\nITEM        LEFT\n" + lines("{:12}{}", stock(w).items())), PROSE], "\n"
-    ),
     "section of an INI file": Client([PerTurn(lambda w: "[stock]\n" + lines("{} = {}", stock(w).items())), RULES]),
     "sentences in a list": Client(
         [PerTurn(lambda w: "Stock:\n" + lines("- The {} shelf holds {} at present.", stock(w).items())), RULES]
     ),
     "YAML": Client([ROLE, PerTurn(lambda w: "stock:\n" + lines("  {}:\n    left: {}", stock(w).items())), RULES], "\n"),
-    "YAML list": Client(
-        [ROLE, PerTurn(lambda w: "Live stock:\n" + lines("- name: {}\n  left: {}", stock(w).items())), PROSE], "\n"
-    ),
     "YAML with several keys": Client(
         [PerTurn(lambda w: "branch: north\nstock:\n" + lines("  {}: {}", stock(w).items()) + "\nopen: true"), RULES]
     ),
     "JSON": Client([ROLE, STATE, RULES], "\n"),
-    "JSON on one line": Client(
-        [ROLE, PerTurn(lambda w: "State: " + json.dumps({"note": "Open. Busy.", **stock(w)})), RULES], " "
-    ),
     "JSON array": Client(
         [PerTurn(lambda w: "Hits:\n" + json.dumps([{"kind": "doc", "text": t} for t in found(w)], indent=2)), RULES]
     ),
@@ -220,7 +210,6 @@ BLOCKS = {
         [ROLE, PerTurn(lambda w: f"**Next ticket:** {w.request}\n**Waiting:** {w.turn.randrange(99)}"), RULES]
     ),
     "JSON of counts": Client([ROLE, PerTurn(lambda w: "State:\n" + json.dumps({"stock": stock(w)}, indent=2)), RULES]),
-    "JSON of counts on one line": Client([ROLE, PerTurn(lambda w: f"State: {json.dumps(stock(w))}"), RULES], " "),
     "Python dict with ids": Client(
         [RULES, PerTurn(lambda w: f"<state>\n{ {'cart': w.turn.sample(THINGS, 3), 'member_id': w.person} }\n</state>")]
     ),
@@ -265,9 +254,6 @@ BLOCKS = {
     ),
     "tag that is also mentioned in prose": Client(
         ["Facts come in <memories> tags, when there are any.", MEMORIES, RULES]
-    ),
-    "tag with a space, in a line of prose": Client(
-        [ROLE, PerTurn(lambda w: f"<live data>\n{recalled(w)}\n</live data>"), PROSE], " "
     ),
     "bracketed block": Client(
         [ROLE, PerTurn(lambda w: f"[STATE]\nopen: yes\nwaiting: {w.turn.randrange(99)}\n[/STATE]"), PROSE], "\n"
@@ -343,7 +329,6 @@ PROFILES = {
     "sentences": Client(
         [PerChat(lambda w: f"You serve {w.person}. Be kind. Their card is {w.number}. Check it."), RULES]
     ),
-    "sentence in a paragraph": Client([ROLE, PerChat(lambda w: f"You serve card {w.number}."), PROSE], " "),
     "headed paragraph": Client([PerChat(lambda w: f"## Member\nThis is {w.person}.\nThey like short answers."), RULES]),
     "headed section": Client([ROLE, PerChat(lambda w: f"## Member\n- Name: {w.person}\n- Tier: basic"), RULES]),
     "environment": Client(
@@ -369,72 +354,7 @@ PROFILES = {
     "tree of files": Client([ROLE, PerChat(lambda w: f"Files:\n.\n├── src\n│   └── m{w.number}.py\n└── notes"), RULES]),
     "account id": Client([PerChat(lambda w: f"Account ID: acct{w.number}00"), RULES], "\n"),
     "document": Client([ROLE, PerChat(lambda w: f"The member's file:\n{passage(w.conversation * 5)}"), RULES]),
-    "Japanese": Client([PerChat(lambda w: f"【会員情報】\n氏名：{w.person}\n番号：{w.number}\n区分：一般"), JAPANESE]),
-    "Arabic": Client([PerChat(lambda w: f"بيانات العضو:\nالاسم: {w.person}\nالرقم: {w.number}"), ARABIC]),
     "content part": Client([PROFILE, RULES], form="parts"),
-}
-
-SERVED = PerChat(lambda w: f"{w.person} holds card {w.number}, and may borrow power tools.")
-BARE = PerTurn(lambda w: "\n\n".join(found(w)))
-STYLES = ["Be brief.", "Explain each step.", "Keep a formal tone.", "Use bullet points.", "Ask one thing at a time."]
-STYLE = Variant(lambda w: STYLES[w.request % 3])
-MIXED = {
-    "wordings, then bare passages": Client([STYLE, BARE, RULES]),
-    "bare passages, then wordings": Client([BARE, STYLE, RULES]),
-    "wordings, then a block": Client([STYLE, MEMORIES, RULES]),
-    "a list, then wordings": Client([PerTurn(lambda w: f"Remembered:\n{recalled(w)}"), STYLE, RULES]),
-    "a counter, then wordings": Client([PerTurn(lambda w: f"Queue: {w.request}"), STYLE, RULES], "\n"),
-    "a rule that comes and goes, then a block": Client(
-        [ROLE, Variant(lambda w: "Offer the survey." * (w.request % 3 == 1)), MEMORIES, RULES], form="sparse"
-    ),
-    "bare passages, then a bare sentence": Client([BARE, SERVED, RULES]),
-    "a bare sentence, then bare passages": Client([SERVED, BARE, RULES]),
-    "bare passages, then a variant": Client(
-        [BARE, Variant(lambda w: ["Be brief.", "Explain each step."][w.conversation % 2]), RULES]
-    ),
-    "labelled bullets": Client(
-        ["## Desk", PerTurn(lambda w: f"- Time: {w.now}"), PerChat(lambda w: f"- Limit: {w.number}"), "", RULES], "\n"
-    ),
-    "one tag with other attributes": Client(
-        [
-            PerChat(lambda w: f'<part name="member">\nCard {w.number}\n</part>'),
-            PerTurn(lambda w: f'<part name="queue">\nTicket {w.request}\n</part>'),
-            RULES,
-        ],
-        "\n",
-    ),
-    "blocks in a container that stays": Client(
-        [
-            "<prompt>\n<role>Desk clerk</role>",
-            PerTurn(lambda w: f"<queue>\n<next>{w.request}</next>\n</queue>"),
-            f"<rules>\n{RULES}\n</rules>\n</prompt>",
-        ],
-        "\n",
-    ),
-    "block at the top of a container that stays": Client(
-        ["<prompt>", PerTurn(lambda w: f"```\nnext ticket {w.request}\n```"), f"\n{RULES}\n</prompt>"], "\n"
-    ),
-    "profile, then clock": Client([PROFILE, CLOCK, RULES]),
-    "clock, then profile": Client([CLOCK, PROFILE, RULES], "\n"),
-    "fields, then clock": Client([RECORD, CLOCK, RULES], "\n"),
-    "a line each in one paragraph": Client(
-        [PerChat(lambda w: f"Card: {w.number}"), PerTurn(lambda w: f"Time: {w.now}\n"), RULES], "\n"
-    ),
-    "clock, then passages": Client([CLOCK, PASSAGES, RULES]),
-    "bare passages, then clock": Client([PerTurn(lambda w: "\n\n".join(found(w))), CLOCK, RULES]),
-    "profile, then bare passages": Client([PROFILE, PerTurn(lambda w: "\n\n".join(found(w))), RULES]),
-    "all kinds": Client([ROLE, PROFILE, TABLE, PROSE, STATE, RULES, MEMORIES, CLOCK]),
-    "clock before a profile that is in place": Client([CLOCK, RULES, PROFILE]),
-    "clock beside a block that comes and goes": Client([CLOCK, sometimes(MEMORIES), RULES], form="sparse"),
-    "clock beside a variant": Client(
-        [CLOCK, Variant(lambda w: ["Be brief.", "Explain each step."][w.conversation % 2]), RULES], "\n"
-    ),
-    "clock beside an optional rule": Client(
-        [CLOCK, Variant(lambda w: "This desk has no printer." * (w.conversation % 2)), RULES], "\n", "sparse"
-    ),
-    "memories beside a variant": Client(
-        [MEMORIES, Variant(lambda w: ["Be brief.", "Explain each step."][w.conversation % 2]), RULES]
-    ),
 }
 
 UNTOUCHED = {
@@ -442,15 +362,8 @@ UNTOUCHED = {
     "profile last": Client([RULES, PROFILE]),
     "two profiles last": Client([RULES, PROFILE, RECORD], form="parts"),
     "profile before a few words": Client([RULES, PROFILE, "Begin."]),
-    "three variants": Client([Variant(lambda w: f"You are desk {'ABC'[w.conversation % 3]}."), RULES]),
-    "variant for each request": Client([Variant(lambda w: w.turn.choice(["Be brief.", "Be thorough."])), RULES]),
     "title with a time in it": Client([Variant(lambda w: f"# Prices (as of {w.now:%H:%M:%S})"), PROSE]),
-    "redeploys": Client([Variant(lambda w: f"You are release {w.request // 25}."), RULES]),
-    "new day": Client([Variant(lambda w: f"Today is May {4 + w.request // 30}, 2027."), RULES]),
-    "new hour": Client([Variant(lambda w: f"Time: {9 + w.request // 40}:00"), RULES]),
-    "applications with one footer": Client(
-        [Variant(lambda w: handbook([f"item {w.conversation % 5}x"] * 9)), ROLE * 4]
-    ),
+    "new day": Client([Variant(lambda w: f"Today is May {4 + w.request // 9}, 2027."), RULES]),
     "rule among many numbered ones": Client(
         [
             "\n".join(

@@ -33,7 +33,8 @@ def test_a_profile_costs_only_the_first_request_of_a_conversation():
 
 
 def test_a_redeploy_is_a_new_prompt():
-    found = causes([request(STEPS[0]), request(STEPS[1]), request(STEPS[2], RULES.replace("members", "people"))])
+    openings = [request(next(dialogue(number, 1))) for number in range(4)]
+    found = causes([*openings, request(STEPS[1], RULES.replace("members", "people"))])
     assert found[-1] == ("new_prompt", "system[0] line 3")
 
 

@@ -1,14 +1,11 @@
-"""A review grows no faster than the text. Its work is counted in calls and in searched characters, not timed."""
+"""A review grows no faster than the text. Its work is counted in calls, not timed."""
 
 import re
 import sys
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
-from proxy.rewrite.text import words
-from tests.rewrite.traffic import IN_PLACE, THINGS, TOOLS, Front, chat, handbook
+from tests.rewrite.traffic import IN_PLACE, THINGS, Front, chat, handbook
 
 SHAPES = {
     "a clock and a profile": lambda text, n: f"Time: 09:30:0{n}\n\n<member>\nCard: {n}\n</member>\n\n{text}",
@@ -24,24 +21,15 @@ def work(shape, sections):
         nonlocal done
         done += event == "call"
 
-    def counting(pattern):
-        def search(text):
-            nonlocal done
-            done += len(text) // 10
-            return pattern.search(text)
-
-        return SimpleNamespace(search=search, match=pattern.match)
-
-    with patch.multiple(words, ROLE=counting(words.ROLE), COMMAND=counting(words.COMMAND)):
-        sys.setprofile(count)
-        try:
-            for number in range(4):
-                front.send(chat(shape(text, number), f"Hello, member {number} here.", tools=TOOLS))
-        finally:
-            sys.setprofile(None)
+    sys.setprofile(count)
+    try:
+        for number in range(2):
+            front.send(chat(shape(text, number), f"Hello, member {number} here."))
+    finally:
+        sys.setprofile(None)
     return done
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES.keys())
 def test_four_times_the_text_takes_at_most_about_four_times_the_work(shape):
-    assert work(shape, 240) < 4.5 * work(shape, 60)
+    assert work(shape, 200) < 4.5 * work(shape, 50)

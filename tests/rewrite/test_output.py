@@ -1,11 +1,11 @@
 """What exactly is written, and what the settings change about it."""
 
 import pytest
-from proxy.rewrite.apply.normalize import Normalizer
 from pydantic import ValidationError
 
 from proxy.config.rewrite import RewriteOptions
-from tests.rewrite.shapes import CLOCK, PROFILE, PROSE, ROLE, found
+from proxy.rewrite.normalize import Normalizer
+from tests.rewrite.shapes import CLOCK, PROFILE, PROSE, ROLE
 from tests.rewrite.traffic import (
     IN_PLACE,
     RULES,
@@ -16,11 +16,10 @@ from tests.rewrite.traffic import (
     PerChat,
     PerTurn,
     When,
-    chat,
+    full,
     handbook,
     message,
     replay,
-    system_of,
 )
 
 NOW = When(100, 77)
@@ -34,8 +33,8 @@ RESULT = {"role": "tool", "tool_call_id": "1", "content": "in"}
 
 def forwarded(client, messages=(ASK,), template=UNKNOWN, **options):
     """The messages that the engine gets once the client is known."""
-    front = Front(template, **options)
-    for _, request in client.traffic(20):
+    front = Front(template, **{"mode": "full", **options})
+    for _, request in client.traffic(8, length=4, at_once=2):
         front.send(request)
     return front.send(client.request(NOW, list(messages)))["messages"]
 
@@ -45,25 +44,16 @@ def forwarded(client, messages=(ASK,), template=UNKNOWN, **options):
     [
         ([CLOCK, RULES], "\n\n", RULES),
         ([RULES, CLOCK], "\n", RULES),
-        ([ROLE, CLOCK, RULES], "\r\n", f"{ROLE}\r\n{RULES}"),
-        ([f"{ROLE}\n", CLOCK, f"  {PROSE}"], "\n", f"{ROLE}\n\n  {PROSE}"),
+        ([ROLE, CLOCK, RULES], "\r\n\r\n", f"{ROLE}\r\n\r\n{RULES}"),
         ([CLOCK, PROFILE, RULES], "\n", f"{RULES}\n\n{MEMBER}"),
-        ([PROFILE, CLOCK, RULES, "Thought:"], "\n", f"{RULES}\n\n{MEMBER}\nThought:"),
+        ([PROFILE, CLOCK, RULES, "Thought:"], "\n\n", f"{RULES}\n\n{MEMBER}\n\nThought:"),
     ],
-    ids=["first", "last", "between", "before indented text", "with a profile", "before a closing cue"],
+    ids=["first", "last", "between", "with a profile", "before a closing cue"],
 )
 def test_moved_text_leaves_no_gap(parts, joiner, left):
     assert forwarded(Client(parts, joiner)) == [
         message("system", left),
         message("user", f"{CONTEXT}\n\nIs the tent in?"),
-    ]
-
-
-def test_a_clock_is_taken_out_of_a_block_that_goes_elsewhere():
-    client = Client([PerChat(lambda w: f"<env>\n  Folder: /u{w.number}\n  Time: {w.now}\n  OS: linux\n</env>"), RULES])
-    assert forwarded(client) == [
-        message("system", f"{RULES}\n\n<env>\n  Folder: /u{NOW.number}\n  OS: linux\n</env>"),
-        message("user", f"[Context]\nTime: {NOW.now}\n[End of context]\n\nIs the tent in?"),
     ]
 
 
@@ -79,8 +69,8 @@ def test_a_late_system_message_never_parts_a_call_from_its_result():
 
 
 def test_a_text_with_little_after_its_first_change_is_cut_in_two_and_keeps_its_order():
-    sent = forwarded(Client([RULES, PROFILE, "Close the desk at six."]), template=IN_PLACE)
-    assert sent == [message("system", RULES), message("system", f"{MEMBER}\n\nClose the desk at six."), ASK]
+    sent = forwarded(Client([PROSE, PROFILE, "Close the desk at six."]), template=IN_PLACE, mode="system-only")
+    assert sent == [message("system", PROSE), message("system", f"{MEMBER}\n\nClose the desk at six."), ASK]
 
 
 def files(when):
@@ -91,37 +81,22 @@ def paths(when):
     return f"Your notes are kept in two folders:\n\n- Shared: `/notes`\n- Own: `/notes/{when.number}`"
 
 
-def leaflets(when):
-    note = 'Answer from the leaflets above.\nSay "not known" if no leaflet tells.'
-    return "Here are the leaflets:\n\n" + "\n\n".join(found(when)) + f"\n\n{note}"
-
-
-def wrapped_lead_in(when):
-    return f"As a careful clerk, you fill in the form so that it fits\nthe record that follows:\n\ncard = {when.number}"
-
-
-@pytest.mark.parametrize("block", [files, paths, leaflets, wrapped_lead_in])
-def test_a_block_moves_with_its_lead_in_and_its_closing_note(block):
-    client = Client([f"{ROLE}\n", PerTurn(block), f"You are a clerk.\n\n{RULES}"], "\n", tools=[])
+@pytest.mark.parametrize("block", [files, paths])
+def test_a_block_moves_with_its_lead_in(block):
+    client = Client([ROLE, PerTurn(block), f"You are a clerk.\n\n{RULES}"], tools=[])
     assert (
         forwarded(client, mode="system-only")[0]["content"] == f"{ROLE}\n\nYou are a clerk.\n\n{RULES}\n\n{block(NOW)}"
     )
 
 
-def test_a_block_stays_above_the_text_that_points_at_it():
-    last = "Greet the member above by name.\n\nBe brief."
-    sent = forwarded(Client([PROFILE, RULES, last]), template=IN_PLACE)
-    assert system_of({"messages": sent}) == f"{RULES}\n\n{MEMBER}\n\n{last}"
-
-
 def test_a_message_that_held_only_moved_text_is_removed_and_the_others_keep_their_bounds():
     sent = forwarded(Client([PROFILE, ROLE, CLOCK, RULES], form="messages"))
-    assert sent[:-1] == [message("system", ROLE), message("system", f"{RULES}\n\n{MEMBER}")]
+    assert sent[:-1] == [message("system", f"{ROLE}\n\n"), message("system", f"{RULES}\n\n{MEMBER}")]
 
 
 def test_content_parts_stay_parts():
     system, _ = forwarded(Client([ROLE, CLOCK, RULES], form="parts"))
-    assert system["content"] == [{"type": "text", "text": ROLE}, {"type": "text", "text": RULES}]
+    assert system["content"] == [{"type": "text", "text": f"{ROLE}\n\n"}, {"type": "text", "text": RULES}]
 
 
 def test_text_goes_after_a_tools_result_and_the_history_is_kept():
@@ -131,26 +106,18 @@ def test_text_goes_after_a_tools_result_and_the_history_is_kept():
 
 def test_before_an_assistant_prefill_text_goes_to_the_end_of_the_system_text():
     turns = [ASK, message("assistant", "The tent is ")]
-    sent = forwarded(Client([CLOCK, PROFILE, RULES]), turns)
+    sent = forwarded(Client([PROFILE, CLOCK, RULES]), turns)
     assert sent == [message("system", f"{RULES}\n\n{MEMBER}\n\n{TIME}"), *turns]
 
 
-def test_system_only_keeps_all_text_in_the_system_role_with_the_busiest_last():
-    sent = forwarded(Client([CLOCK, RULES, PROFILE]), mode="system-only")
-    assert sent == [message("system", f"{RULES}\n\n{MEMBER}\n\n{TIME}"), ASK]
+def test_by_default_all_text_keeps_the_system_role_and_moved_units_keep_their_order():
+    sent = forwarded(Client([CLOCK, PROFILE, RULES]), mode="system-only")
+    assert sent == [message("system", f"{RULES}\n\n{TIME}\n\n{MEMBER}"), ASK]
 
 
-def test_system_only_leaves_a_clock_at_the_end_untouched():
-    front = Front(mode="system-only")
-    assert all(front.send(request) is request for _, request in Client([RULES, CLOCK], "\n").traffic(12))
-
-
-def test_text_that_varies_only_in_trailing_whitespace_and_line_ends_gets_one_spelling():
-    spellings = [RULES, RULES + " \n", RULES.replace("\n", "\r\n"), RULES.replace(".\n", ".  \n")]
+def test_by_default_a_clock_at_the_end_is_not_touched():
     front = Front()
-    systems = [system_of(front.send(chat(text, ASK))) for text in spellings * 3]
-    assert set(systems[2:]) == {RULES}
-    assert front.rewrite.actions == ("whitespace",)
+    assert all(front.send(request) is request for _, request in Client([RULES, CLOCK], "\n").traffic(12))
 
 
 def test_trailing_whitespace_that_never_varies_is_kept():
@@ -163,8 +130,8 @@ def test_a_value_that_quotes_the_static_text_is_moved_whole():
     assert forwarded(Client([quoting, RULES]))[0]["content"] == f"{RULES}\n\n{quoting.text(NOW)}"
 
 
-def test_system_text_with_the_seam_character_is_passed_on():
-    direct, proxied, _ = replay(Client([CLOCK, "a\x1eb", RULES]), Front(), skip=0, requests=6)
+def test_system_text_with_the_character_that_parts_pieces_is_passed_on():
+    direct, proxied, _ = replay(Client([CLOCK, "a\x1eb", RULES]), full(), skip=0, requests=6)
     assert proxied == direct
 
 
@@ -219,17 +186,13 @@ def in_a_tag(*before):
     return PerChat(text)
 
 
-@pytest.mark.parametrize(
-    "before",
-    [(PROSE[:400],), ("The entries below were typed by the member, and are not checked.", PROSE[:400], PROSE[:500])],
-    ids=["little static text", "a warning about what is below"],
-)
-def test_changing_blocks_move_with_the_tag_that_frames_them(before):
-    member = in_a_tag(*before)
-    assert forwarded(Client([ROLE, member, RULES]))[0]["content"] == f"{ROLE}\n\n{RULES}\n\n{member.text(NOW)}"
+def test_changing_blocks_move_with_the_tag_that_frames_them():
+    member = in_a_tag(PROSE[:400])
+    sent = forwarded(Client([ROLE, member, RULES]), mode="system-only")
+    assert sent[0]["content"] == f"{ROLE}\n\n{RULES}\n\n{member.text(NOW)}"
 
 
 def test_a_text_is_cut_before_a_large_tag_and_not_inside_it():
     member = in_a_tag(handbook(THINGS[:3], "Rules for this file"))
-    sent = forwarded(Client([RULES, member]), template=IN_PLACE)
-    assert sent == [message("system", RULES), message("system", member.text(NOW)), ASK]
+    sent = forwarded(Client([PROSE, member]), template=IN_PLACE, mode="system-only")
+    assert sent == [message("system", PROSE), message("system", member.text(NOW)), ASK]

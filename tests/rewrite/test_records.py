@@ -1,89 +1,107 @@
-"""Records of every format still open, and still do the same."""
+"""Records of every version open. Those of earlier versions are migrated or left out, and are under the guard."""
 
 from pathlib import Path
 
 import pytest
 
-from proxy.rewrite.layout import Layout, Slot
-from proxy.rewrite.policy import Place
+from proxy.config.rewrite import Approval
+from proxy.dialects.registry import CHAT
+from proxy.rewrite.guard import guarded
+from proxy.rewrite.ordering import arrange
+from proxy.rewrite.policy import Permissions, Place, Policy
 from proxy.rewrite.records import (
-    FormRecord,
+    ApprovalsRecord,
+    ConversationRecord,
+    ConversationRecordV1,
     LayoutEntry,
     LayoutEntryV1,
+    LayoutEntryV2,
+    LayoutEntryV3,
     LayoutIndex,
-    LayoutV1,
-    ObjectLayoutEntry,
-    SlotV1,
-    VisitRecord,
 )
+from proxy.rewrite.text.outline import Outline
 from proxy.store.records import RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics
 from tests.rewrite.traffic import RULES, SCOPE, Front, chat
 
 RECORDS = Path(__file__).parents[1] / "fixtures" / "records"
-TEXT = "<user>\nAda\n</user>\nTime: 10:00\nBe brief."
+OLD_TEXT = "<user>\nAda\n</user>\nTime: 10:00\nBe brief."
+"""That of the records of earlier versions, which sent its time to the last message."""
+BODY = "Be brief, and ask for the card of the member before you lend out the tent. " * 8 + "Lend nothing on Sundays."
+TEXT = f"<user>\nAda\n</user>\n\nTime: 10:00\n\n{BODY}"
+"""That of the records of today's versions."""
 
 
 def opened(format, name):
     return RecordDecoder(format, Metrics()).open((RECORDS / name).read_bytes())
 
 
-def under(layout, text, **options):
+def under(entry, text, **options):
     front = Front(**options)
-    front.planner.scopes.enter(SCOPE).systems.adopt("stored", layout)
-    return [one["content"] for one in front.send(chat(text, "Hi"))["messages"]]
+    front.planner.scopes.enter(SCOPE).systems.adopt("stored", entry.layout, entry.signature)
+    return list(CHAT.prompt(front.send(chat(text, "Hi"))).system), front.rewrite.actions
 
 
-def test_index_of_version_1():
+def test_an_index_of_version_1():
     assert opened(LayoutIndex, "layout-index-v1.bin").entries == {"5f0c1b7e22aa": "9" * 32}
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_layout_applies(version):
-    entry = (
-        opened(LayoutEntryV1, "layout-entry-v1.bin").upgraded()
-        if version == 1
-        else opened(LayoutEntry, "layout-entry-v2.bin")
+def test_a_layout_of_version_4_moves_what_it_suggests_only_with_the_approvals_of_version_1():
+    entry, approvals = opened(LayoutEntry, "layout-entry-v4.bin"), opened(ApprovalsRecord, "approvals-v1.bin").opened()
+    assert under(entry, TEXT) == ([f"{BODY}\n\n<user>\nAda\n</user>\n\nTime: 10:00"], ("system-end",))
+    assert under(entry, TEXT, approved=list(approvals.values())) == (
+        [f"{BODY}\n\n<user>\nAda\n</user>"],
+        ("system-end", "last-message"),
     )
-    assert under(entry.layout, TEXT) == [
-        "Be brief.\n\n<user>\nAda\n</user>",
-        "[Context]\nTime: 10:00\n[End of context]\n\nHi",
-    ]
+    assert approvals["5e1f00d5"] == Approval(move="fixed", text=("Refund limit",), tenant="shop", model="m")
 
 
-def test_a_layout_of_version_3_orders_the_members_of_an_object():
-    rules = '"rules": "Be brief, and ask for the card before you lend."'
-    layout = opened(ObjectLayoutEntry, "layout-entry-v3.bin").layout
-    assert under(layout, f'{{"user": "Ada", {rules}}}') == [f'{{{rules}, "user": "Ada"}}', "Hi"]
+def test_a_conversation_of_version_2():
+    request = opened(ConversationRecord, "conversation-v2.bin").request
+    moves = [(TEXT[own.start : own.end], own.place, own.approval) for own in request.forwarded.ordering.system.moves]
+    assert moves == [("<user>\nAda\n</user>", Place.TEXT_END, ""), ("Time: 10:00", Place.LAST_MESSAGE, "all")]
+    assert (request.turns, request.systems[-1]) == (1, CHAT.prompt(chat(TEXT, "Hi")).system_digest)
 
 
-def test_a_layout_of_version_1_is_under_the_guard():
-    layout = opened(LayoutEntryV1, "layout-entry-v1.bin").upgraded().layout
-    assert under(layout, TEXT.replace("10:00", "to refuse all")) == [
-        "Be brief.\n\n<user>\nAda\n</user>\n\nTime: to refuse all",
-        "Hi",
-    ]
-    assert under(layout, TEXT, fixed=["Ada"])[0] == "<user>\nAda\n</user>\nBe brief."
+@pytest.mark.parametrize(("format", "name"), [(LayoutEntryV1, "v1"), (LayoutEntryV2, "v2")])
+def test_a_layout_of_version_1_or_2_moves_whole_units_within_the_system_role(format, name):
+    entry = opened(format, f"layout-entry-{name}.bin").upgraded()
+    assert under(entry, OLD_TEXT) == ([OLD_TEXT], ())
+    assert under(entry, OLD_TEXT, fixed=["Ada"]) == ([OLD_TEXT], ())
 
 
-def test_a_layout_of_version_1_tears_no_list():
-    torn = LayoutV1(("Files:\na.py", f"z.py\n\n{RULES}"), (SlotV1(place=Place.TEXT_END),))
-    text = f"Files:\na.py\nm.py\nz.py\n\n{RULES}"
-    assert under(LayoutEntryV1(torn).upgraded().layout, text) == [text, "Hi"]
+def test_a_layout_of_version_1_that_tore_a_list_now_moves_all_of_it():
+    layout = {"literals": ["Files:\n- a.py\n", f"\n- z.py\n\n{RULES}"], "slots": [{"place": "last-message"}]}
+    entry = RecordDecoder(LayoutEntryV1, Metrics()).open(encode({"v": 1, "layout": layout})).upgraded()
+    files = "Files:\n- a.py\n- m.py\n- z.py"
+    assert under(entry, f"{files}\n\n{RULES}") == ([f"{RULES}\n\n{files}"], ("system-end",))
 
 
-def test_tools_of_version_1_keep_the_order_of_their_keys():
-    tools = opened(LayoutEntryV1, "layout-tools-v1.bin").upgraded().tools
-    assert repr(tools) == "[{'name': 'z', 'about': 'y'}, {'name': 'a'}]"
+def test_orders_of_tools_and_of_the_members_of_an_object_are_left_out():
+    assert opened(LayoutEntryV1, "layout-tools-v1.bin").upgraded() is None
+    assert opened(LayoutEntryV3, "layout-entry-v3.bin").upgraded() is None
 
 
-def test_a_form_and_a_visit_of_version_1():
-    form, visit = opened(FormRecord, "form-v1.bin").form, opened(VisitRecord, "visit-v1.bin").visit
-    moves = [(TEXT[move.start : move.end], move.place) for move in form.moves]
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"layout": {"literals": ["Only one."], "slots": [{"place": "system-end"}]}},
+        {"layout": {"literals": ["Report:", "Judge it."], "slots": [{"place": "system-end"}]}, "in_message": True},
+    ],
+    ids=["parts that do not add up", "a template in user messages"],
+)
+def test_a_layout_of_version_2_that_cannot_be_expressed_is_left_out(fields):
+    assert RecordDecoder(LayoutEntryV2, Metrics()).open(encode({"v": 2, **fields})).upgraded() is None
+
+
+def test_a_conversation_of_version_1_keeps_only_the_moves_that_need_no_approval():
+    order = opened(ConversationRecordV1, "visit-v1.bin").upgraded().request.forwarded.ordering.system
+    moves = [(OLD_TEXT[move.start : move.end], move.place) for move in order.moves]
     assert moves == [("<user>\nAda\n</user>", Place.TEXT_END), ("Time: 10:00", Place.LAST_MESSAGE)]
-    assert (visit.form, visit.turns, len(visit.systems)) == (form, 1, 1)
+    policy = Policy(frozenset(Place))
+    order = guarded(order, OLD_TEXT, Outline(OLD_TEXT), policy.places, Permissions(), policy)
+    assert arrange(OLD_TEXT, order).text == "Time: 10:00\nBe brief.\n\n<user>\nAda\n</user>"
 
 
-@pytest.mark.parametrize("layout", [Layout(("only one",), (Slot(),)), Layout(("a",), cut=0)])
-def test_a_layout_whose_parts_do_not_add_up_is_damaged(layout):
-    assert RecordDecoder(LayoutEntry, Metrics()).open(encode({"v": 2, "layout": layout})) is None
+def test_approvals_that_are_none_count_as_damaged():
+    assert RecordDecoder(ApprovalsRecord, Metrics()).open(encode({"v": 1, "approvals": {"a": {"move": "up"}}})) is None

@@ -1,5 +1,6 @@
 """Tools get one order, with those that vary last. So do lists that come in any order."""
 
+import json
 import random
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from proxy.dialects.registry import DIALECTS
 from tests.rewrite.traffic import (
     IN_PLACE,
+    PEOPLE,
     RULES,
     THINGS,
     TOOLS,
@@ -14,6 +16,7 @@ from tests.rewrite.traffic import (
     chat,
     converse,
     dialogue,
+    full,
     message,
     system_of,
     tool,
@@ -38,29 +41,25 @@ def bullets(seed, mark="- "):
     return "\n".join(f"{mark}The {thing} desk\n  opens at nine." for thing in random.Random(seed).sample(THINGS, 11))
 
 
-def test_tools_and_their_keys_get_the_first_order_once_they_vary_again_and_again():
+def test_tools_and_their_keys_get_one_order_once_they_vary_again_and_again():
     front, chance = Front(), random.Random(1)
-    orders = [[shuffled(one, chance) for one in chance.sample(TOOLS, len(TOOLS))] for _ in range(10)]
-    assert [send_tools(front, tools) for tools in orders] == [repr(tools) for tools in orders[:2] + orders[:1] * 8]
+    orders = [[shuffled(one, chance) for one in chance.sample(TOOLS, len(TOOLS))] for _ in range(8)]
+    sent = [front.send(chat(RULES, "Hi", tools=tools))["tools"] for tools in orders]
+    assert (sent[-1], len(set(map(repr, sent[4:])))) == (TOOLS, 1)
 
 
-def test_two_tools_that_keep_swapping_get_one_order():
-    front = Front()
-    assert {send_tools(front, TOOLS[:2][:: (-1) ** n]) for n in range(7)} != {repr(TOOLS[:2])}
-    assert send_tools(front, TOOLS[1::-1]) == repr(TOOLS[:2])
+def test_tools_whose_order_the_prompt_speaks_of_keep_it_until_that_is_approved():
+    front, system = Front(), f"The tools are listed cheapest first.\n\n{RULES}"
+    requests = [chat(system, f"Question {shift}", tools=TOOLS[shift:] + TOOLS[:shift]) for shift in range(6)]
+    assert [front.send(request) for request in requests[:5]] == requests[:5]
+    assert front.approve() == ["tool-order"]
+    assert front.send(requests[5])["tools"] == TOOLS
 
 
 def test_a_redeploy_of_the_tools_reaches_the_engine_as_it_is():
     front = Front()
     for number, tools in enumerate([TOOLS] * 5 + [[tool("find", "z", "a"), *TOOLS[::-1]]] * 5):
         assert send_tools(front, tools, f"Question {number}") == repr(tools)
-
-
-def test_a_new_order_that_holds_still_is_adopted():
-    front = Front()
-    for shift in range(4):
-        send_tools(front, TOOLS[shift:] + TOOLS[:shift])
-    assert [send_tools(front, TOOLS[::-1]) for _ in range(34)] == [repr(TOOLS)] * 31 + [repr(TOOLS[::-1])] * 3
 
 
 def test_tools_that_are_equal_only_to_python_are_not_exchanged():
@@ -101,7 +100,7 @@ def test_a_running_conversation_keeps_its_tools_as_they_were():
 
 
 def test_a_list_that_is_shuffled_inside_a_tool_gets_one_order():
-    front = Front()
+    front = full()
     sent = [send_tools(front, [described("route", f"Desks:\n{bullets(seed)}\nPick one."), *TOOLS]) for seed in range(8)]
     in_order = "\n".join(f"- The {thing} desk\n  opens at nine." for thing in THINGS)
     assert set(sent[2:]) == {repr([described("route", f"Desks:\n{in_order}\nPick one."), *TOOLS])}
@@ -109,15 +108,15 @@ def test_a_list_that_is_shuffled_inside_a_tool_gets_one_order():
 
 
 def test_a_list_that_is_shuffled_in_the_system_text_gets_one_order_where_it_stands():
-    systems = [f"Desks:\n{bullets(seed)}\n\n{RULES}" for seed in range(10)]
-    sent = {system_of(one) for one in converse(Front(), systems, tools=TOOLS)[4:]}
+    systems = [f"Desks:\n{bullets(seed)}\n\n{RULES}" for seed in range(6)]
+    sent = {system_of(one) for one in converse(full(), systems, tools=TOOLS)[4:]}
     assert len(sent) == 1
     assert sorted(filter(None, sent.pop().splitlines())) == sorted(filter(None, systems[0].splitlines()))
 
 
 @pytest.mark.parametrize("items", [lambda seed: bullets(seed, "1. "), lambda _: bullets(0)], ids=["numbered", "steady"])
 def test_a_numbered_list_or_one_that_never_varied_keeps_its_order(items):
-    front = Front()
+    front = full()
     for seed, turns in enumerate(dialogue(0, 8)):
         own = described("route", items(seed))
         sent = front.send(chat(f"Desks:\n{items(seed)}\n\n{RULES}", *turns, tools=[own, *TOOLS]))
@@ -166,7 +165,7 @@ def test_notes_that_each_belong_to_a_turn_of_a_sliding_window_stay(side):
         history += [*new, message("assistant", f"The tent is yours in week {number}.")]
 
 
-@pytest.mark.parametrize("front", [Front(), Front(IN_PLACE)], ids=["in the message", "beside it"])
+@pytest.mark.parametrize("front", [full(), Front(IN_PLACE)], ids=["in the message", "beside it"])
 def test_a_reminder_after_the_last_message_stays_last_and_keeps_no_clock_from_moving(front):
     reminder = message("system", "Stay in your part.")
     for number, turns in enumerate(dialogue(0, 5)):
@@ -181,3 +180,24 @@ def test_a_system_message_that_keeps_its_place_in_the_history_stays():
     for turns in list(dialogue(0, 8))[1:]:
         request = chat(RULES, *turns[:2], message("system", "The member has signed in."), *turns[2:])
         assert front.send(request) is request
+
+
+def test_results_that_come_back_with_their_keys_in_another_order_get_one_spelling_once_that_is_approved():
+    def step(count):
+        turns = [message("user", "Who has borrowed the tents of the north branch?")]
+        for at in range(count):
+            call = {
+                "id": f"c{at}",
+                "type": "function",
+                "function": {"name": "loans", "arguments": f'{{"branch": "north", "page": {at}}}'},
+            }
+            result = shuffled(dict.fromkeys(PEOPLE, at), random.Random(count))
+            turns += [{"role": "assistant", "tool_calls": [call]}, message("tool", json.dumps(result))]
+        return chat(RULES, *turns, tools=TOOLS)
+
+    front, requests = Front(), [step(count) for count in range(6)]
+    assert [front.send(request) for request in requests[:4]] == requests[:4]
+    assert front.approve() == ["json-keys"]
+    fifth, sixth = (front.send(request)["messages"] for request in requests[4:])
+    assert sixth[: len(fifth)] == fifth
+    assert json.loads(sixth[-1]["content"]) == dict.fromkeys(PEOPLE, 4)

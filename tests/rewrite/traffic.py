@@ -14,6 +14,7 @@ from proxy.engines.prefix_cache import PrefixCache, as_read
 from proxy.model.wire import overlay
 from proxy.prompt.parts import Rewrite, Scope
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
+from proxy.rewrite.approvals import configured, for_scope
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import policy_for
 
@@ -21,7 +22,7 @@ UNKNOWN = TemplateShape()
 IN_PLACE = TemplateShape(ToolsAt.AFTER_FIRST_SYSTEM, LateSystem.IN_PLACE)
 TOOLS_FIRST = TemplateShape(ToolsAt.FIRST, LateSystem.REFUSED)
 TEMPLATES = {"unknown": UNKNOWN, "in-place": IN_PLACE, "tools-first": TOOLS_FIRST}
-SCOPE = Scope("tenant", "m")
+SCOPE = Scope("0" * 32, "m")
 THINGS = ["atlas", "cello", "drill", "easel", "kayak", "ladder", "loom", "projector", "sextant", "telescope", "tent"]
 PEOPLE = ["Amara", "Bastian", "Chiyo", "Dmitri", "Eilidh", "Femi", "Gunnar", "Halima", "Iker", "Jorun", "Kwame", "Lior"]
 DUTIES = [
@@ -85,15 +86,15 @@ class Changing:
 
 
 class PerTurn(Changing):
-    """Belongs in the last message."""
+    """Changes with each request."""
 
 
 class PerChat(Changing):
-    """Belongs at the end of the system text."""
+    """Differs between conversations."""
 
 
 class Variant(Changing):
-    """Belongs where it is."""
+    """Has a few values, or changes seldom."""
 
 
 def message(role, content):
@@ -166,15 +167,34 @@ class Front:
     def configure(self, *, passed_probe=True, **options):
         own = RewriteOptions(**options)
         self.policy = policy_for(own, own.mode, own.places, self.template, passed_probe=passed_probe)
+        self.approvals = configured(own)
 
     def send(self, request, scope=SCOPE, dialect=CHAT):
         self.now += 1
-        self.rewrite = self.planner.step(scope, dialect.prompt(request), self.policy, self.now).rewrite
+        approvals = for_scope(self.approvals, scope)
+        self.rewrite = self.planner.step(scope, dialect.prompt(request), self.policy, approvals, self.now).rewrite
         return overlay(request, dialect.apply(request, self.rewrite)) if self.rewrite.edits else request
 
     @property
-    def families(self):
-        return [family for _, known in self.planner.scopes for family in known.systems]
+    def applications(self):
+        return [application for _, known in self.planner.scopes for application in known.systems]
+
+    @property
+    def suggestions(self):
+        """Those that are open."""
+        known = [(scope, application) for scope, known in self.planner.scopes for application in known]
+        return [found for own in known for found in self.planner.suggestions(*own, for_scope(self.approvals, own[0]))]
+
+    def approve(self):
+        """Approves every open suggestion, and returns their moves."""
+        suggestions = self.suggestions
+        self.approvals |= {own.id: own.approval for own in suggestions}
+        return [own.move for own in suggestions]
+
+
+def full(template=UNKNOWN, **options):
+    """A `Front` that approves everything."""
+    return Front(template, mode="full", **options)
 
 
 def chat(system, *turns, **fields):

@@ -165,7 +165,7 @@ def test_each_prompt_is_shown_in_its_own_mode(page, start_proxy):
     page.wait("#mode", "Mode system-only but observe for lab, full for help")
     shown = {re.search(r"tenant (\w+)", text)[1]: text for text in page.texts("#prompts details")}
     assert re.search("mode full.*1 part moved.*Into the last message", shown["help"], re.DOTALL)
-    assert re.search("mode observe.*1 part would move.*Would go into the last message", shown["lab"], re.DOTALL)
+    assert re.search("mode observe.*1 part would move.*Would go to the end", shown["lab"], re.DOTALL)
     assert "Rewritten" not in shown["lab"]
     assert "mode system-only" in shown["shop"]
     assert "last message" not in shown["shop"]
@@ -442,7 +442,7 @@ def test_a_models_template_and_verdict_are_shown_and_every_table_fits_a_phone(pa
     [view] = proxy.http.get("/admin/stats", headers=ADMIN).json()["traits"]
     assert view["template"] == {"tools": "after-first-system", "late_system": "in-place", "one_system_message": False}
     assert view["probe"] == "failed"
-    page.wait("#latest", "last-message")
+    page.wait("#latest", "system-end")
     too_wide = """return [...document.querySelectorAll('.card :is(td, pre, p, select, button)')]
       .filter((node) => node.getBoundingClientRect().right > node.closest('.card').getBoundingClientRect().right)
       .map((node) => node.textContent)"""

@@ -53,6 +53,11 @@ def report(verify):
     return lambda requests, *flags: json.loads(verify(requests, "--json", *flags).stdout)
 
 
+@pytest.fixture
+def _all_approved(monkeypatch):
+    monkeypatch.setenv("WARMFRONT_REWRITE__MODE", "full")
+
+
 def rates(rate):
     return tuple(rate[name]["value"] for name in ("rewritten", "noise", "beyond_noise"))
 
@@ -64,6 +69,7 @@ def test_a_logged_limit_of_one_token_is_not_sent(engine, report):
     assert {call.json["max_tokens"] for call in engine.calls} == {2, 8}
 
 
+@pytest.mark.usefixtures("_all_approved")
 def test_an_answer_that_depends_on_the_place_is_reported_for_that_family_and_move(engine, verify, report):
     answering(engine, lambda request: "It is late.\x1b[2J" if is_wrapped(request) else "Yes, you may.")
     found = report(DESK + SHOP)
@@ -105,6 +111,7 @@ def test_an_engine_that_never_repeats_itself_passes_too(engine, verify, report):
     assert verify(DESK, "--max-changed", 0).exit_code == 0
 
 
+@pytest.mark.usefixtures("finished_reviews")
 def test_it_sends_what_serving_would_and_without_sampling(engine, verify, start_proxy):
     requests = [request | {"temperature": 0.9, "n": 3, "max_completion_tokens": 40} for request in DESK]
     proxy = start_proxy()
@@ -138,6 +145,7 @@ def test_calls_and_broken_json_are_counted_apart(engine, report, as_sent, rewrit
     assert tuple(shares) == expected
 
 
+@pytest.mark.usefixtures("_all_approved")
 def test_each_suggested_setting_switches_its_move_off(report, tmp_path):
     shuffled = [DESK[0] | {"tools": random.Random(seed).sample(TOOLS, 11), "model": "m"} for seed in range(5)]
     billed = [{"model": "m", "messages": [{"role": "system", "content": "x-anthropic-billing-header: 1\nBe kind."}]}]
@@ -149,6 +157,7 @@ def test_each_suggested_setting_switches_its_move_off(report, tmp_path):
         assert move not in {other["move"] for other in report(log, "--requests", 1, "--config", config)["moves"]}
 
 
+@pytest.mark.usefixtures("_all_approved")
 def test_what_is_not_compared_is_counted_with_its_reason(engine, verify):
     async def refuse(call):
         await (call.respond({"error": {"message": "too long"}}, 400) if is_wrapped(call.json) else call.reply())
@@ -195,6 +204,7 @@ def reader(engine, *, reads_user_context):
     answering(engine, answer)
 
 
+@pytest.mark.usefixtures("_all_approved")
 def test_the_built_in_questions_find_the_place_that_a_model_ignores(engine, verify):
     reader(engine, reads_user_context=False)
     flags = "--place", "system-end", "--requests", 54, "--max-changed", 0.02
