@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Work
 from proxy.engines.own_calls import Busy, Priority, Skipped, Unavailable
+from proxy.engines.per_engine import PerEngine
 from proxy.model.errors import Failure
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.store.base import Store
@@ -110,7 +111,7 @@ class ModelTraits:
         metrics: Metrics,
     ) -> None:
         self._queues = queues
-        self._models: dict[Engine, LRUCache[str, ServedModel]] = {engine: LRUCache(MAX_MODELS) for engine in queues}
+        self._models: PerEngine[LRUCache[str, ServedModel]] = PerEngine(queues, lambda _: LRUCache(MAX_MODELS))
         self._configured = ConfiguredShapes(tokenizers, default_tokenizer)
         self._results = ProbeResults(store, metrics)
         self._tasks: dict[ServedModel, asyncio.Task[None]] = {}
