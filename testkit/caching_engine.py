@@ -1,27 +1,26 @@
 """Gives a scripted engine a prefix cache, in which a character is a token."""
 
 import json
-from os.path import commonprefix
 
+from testkit.cache import FakeCache, render
 from testkit.engine import DONE, chunk
 
 
 def prompt_of(request):
     """Renders a request as one text, with the tools first, as some templates do."""
     tools = json.dumps(request["tools"]) if "tools" in request else ""
-    return tools + "".join(f"<{message['role']}>{message['content']}" for message in request["messages"])
+    return tools + render((message["role"], message["content"]) for message in request["messages"])
 
 
 class PrefixCache:
     """Use it as `engine.script`. It keeps the last `slots` prompts or, by default, all."""
 
     def __init__(self, slots=None, reports=True, count=lambda request: len(prompt_of(request)), on_cold=None):
-        self._slots = slots
+        self._cache = FakeCache(slots=slots)
         self._reports = reports
         self._count = count
         self._on_cold = on_cold
         """Awaited before the answer to a long prompt that is mostly uncached."""
-        self._held = []
         self.reused = []
         """The true count for each request, reported or not."""
         self.tokens_read = 0
@@ -29,8 +28,7 @@ class PrefixCache:
     def read(self, request):
         """Takes a request in, and returns its prompt and how much of that was cached."""
         prompt = prompt_of(request)
-        cached = max((len(commonprefix([prompt, held])) for held in self._held), default=0)  # noqa: RUF071
-        self._held = [prompt, *self._held][: self._slots]
+        cached = self._cache.read(prompt)
         self.reused.append(cached)
         self.tokens_read += len(prompt) - cached
         return prompt, cached

@@ -1,21 +1,28 @@
-"""A scripted engine, for faults and counts.
+"""A scripted engine, for faults, counts and load.
 
 Set `engine.script` to an `async def script(call)`. The default answers each chat with a numbered reply.
 """
 
 import asyncio
 import json
+import logging
+import socket
 import threading
-from contextlib import ExitStack
+from collections import deque
+from concurrent.futures import Future
+from functools import cached_property
+
+import uvloop
 
 from proxy.traits import shape
-from testkit.serving import served
+from testkit.http1 import listen
 
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
 PROBE_PATHS = {"/v1/models", "/version", "/metrics", "/api/version", "/props", "/health", "/ready"}
 PROBE_PATHS |= {"/model_info", "/get_model_info", "/v1/props"}
 RENDER_PATHS = {"/apply-template", "/api/chat", "/tokenize", "/detokenize"}
+STREAM = "text/event-stream"
 
 
 def event(data):
@@ -37,51 +44,53 @@ def completion(content, finish="stop", **fields):
 class EngineCall:
     """A request that reached the engine, and the means to answer it."""
 
-    def __init__(self, scope, body, send, number):
-        self.method = scope["method"]
-        self.path = scope["raw_path"].decode()
-        self.query = scope["query_string"].decode()
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        self.http_version = scope["http_version"]
-        self.connection = tuple(scope["client"])
-        self.body = body
-        self.number = number
+    def __init__(self, request, line, number):
+        self.method, self.body, self.number = request.method, request.body, number
+        self.path, _, self.query = request.target.decode().partition("?")
+        self.http_version, self.connection = request.version, request.peer
         self.abandoned = False
-        """Whether the connection closed before the script had ended."""
-        self._send = send
-        self._started = False
-        self._ended = False
+        """Whether the connection closed before the answer had ended."""
+        self.started = self.ended = False
+        self._request, self._line = request, line
+
+    @cached_property
+    def headers(self):
+        return {name.decode().lower(): value.decode("latin-1") for name, value in self._request.headers}
 
     @property
     def json(self):
         return json.loads(self.body)
 
-    async def start(self, status=200, content_type="text/event-stream", headers=None):
-        self._started = True
-        pairs = {"content-type": content_type, **(headers or {})}.items()
-        encoded = [(name.encode(), value.encode()) for name, value in pairs]
-        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+    async def start(self, status=200, content_type=STREAM, headers=None):
+        await self._send(b"", False, status, content_type, headers)
 
     async def write(self, *chunks):
-        if not self._started:
+        if not self.started:
             await self.start()
         for data in chunks:
-            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+            await self._send(data, False)
 
     async def respond(self, payload, status=200, content_type="application/json", headers=None):
         body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-        await self.start(status, content_type, {"content-length": str(len(body)), **(headers or {})})
-        await self.end(body)
+        await self._send(body, True, status, content_type, {"content-length": len(body), **(headers or {})})
 
     async def end(self, body=b""):
-        if not self._ended:
-            self._ended = True
-            await self._send({"type": "http.response.body", "body": body})
+        """On its own, it sends a whole stream in one write."""
+        if not self.ended:
+            await self._send(body, True)
+
+    async def _send(self, data, last, status=200, content_type=STREAM, headers=None):
+        head = None if self.started else (status, {"content-type": content_type, **(headers or {})})
+        self.started, self.ended = True, last
+        await self._line.send(head, data, last)
 
     async def drop(self):
         """Close the connection, wherever the response stands."""
-        self._send.__self__.transport.close()
+        self._line.close()
         await asyncio.Event().wait()
+
+    async def refuse(self, status=404, message="not found"):
+        await self.respond({"error": {"message": message}}, status)
 
     async def reply(self, pause=None):
         """A whole chat answer, "reply N", in the form asked for. `pause` is awaited after a stream's first token."""
@@ -125,22 +134,41 @@ class ScriptedEngine:
         """Gives the status with which any request is refused, or None to let it in."""
         self.pages_asked = []
         """The GETs that are not among `calls`."""
-        self.renderer = lambda call: call.respond({"error": {"message": "not found"}}, 404)
+        self.renderer = EngineCall.refuse
         """The script for the marked requests with which Warmfront reads a template. They are not among `calls`."""
-        self.host, self.port = host, port
-        self._running = ExitStack()
+        self.port = 0
+        self._thread = None
 
     @property
     def url(self):
         return f"http://{self.host}:{self.port}"
 
     def start(self):
-        """After a `stop`, it starts on the same port."""
-        self.port = self._running.enter_context(served(self.app, self.port, self.host, lifespan="off"))
+        """Serves in a thread. After a `stop`, it starts on the same port."""
+        self._stopped = Future()
+        self._thread = threading.Thread(target=uvloop.run, args=[self._run(self._bind())], daemon=True)
+        self._thread.start()
         return self
 
     def stop(self):
-        self._running.close()
+        if thread := self._thread:
+            self._thread = None
+            self._stopped.set_result(None)
+            thread.join(10)
+
+    def serve_forever(self, port):
+        """For load, in a process of its own. It keeps no calls, so they have no numbers."""
+        self.port, self._stopped = port, Future()
+        self.calls = self.pages_asked = deque(maxlen=0)
+        uvloop.run(self._run(self._bind()))
+
+    def _bind(self):
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=4096)
+        self.port = listener.getsockname()[1]
+        return listener
+
+    async def _run(self, listener):
+        await listen(self.serve, listener, asyncio.wrap_future(self._stopped))
 
     def hold(self):
         """Makes every answer pause, a stream after its first token, until the latch that this returns is opened."""
@@ -148,43 +176,30 @@ class ScriptedEngine:
         self.script = lambda call: call.reply(latch.wait)
         return latch
 
-    @property
-    def app(self):
-        async def app(scope, receive, send):
-            if scope["type"] == "http":
-                await self._serve(scope, receive, send)
+    async def serve(self, request, line):
+        """Answers one request. `line` is an `http1.Connection`, or has its `send` and `close`."""
+        call = EngineCall(request, line, len(self.calls) + 1)
+        try:
+            await self._answer(call)
+            await call.end()
+        except asyncio.CancelledError:
+            call.abandoned = not call.ended
+            raise
+        except Exception:
+            logging.exception("The engine's script failed")
+            await (call.drop() if call.started else call.refuse(500, "the script failed"))
 
-        return app
-
-    async def _serve(self, scope, receive, send):
-        body = b""
-        while True:
-            message = await receive()
-            body += message.get("body", b"")
-            if not message.get("more_body"):
-                break
-        call = EngineCall(scope, body, send, len(self.calls) + 1)
-        if call.method == "GET" and call.path in (*self.pages, *PROBE_PATHS):
+    def _answer(self, call):
+        is_page = call.method == "GET" and (call.path in self.pages or call.path in PROBE_PATHS)
+        if is_page:
             self.pages_asked.append(call)
         if status := self.guard(call):
-            return await call.respond({"error": {"message": "not you"}}, status)
+            return call.refuse(status, "not you")
         if call.method == "GET" and call.path in self.statuses:
-            return await call.respond({"error": {"message": "not now"}}, self.statuses[call.path])
-        if call.method == "GET" and call.path in self.pages:
-            return await call.respond(self.pages[call.path])
-        if call.method == "GET" and call.path in PROBE_PATHS:
-            return await call.respond({"error": {"message": "not found"}}, 404)
-        if call.path in RENDER_PATHS and (shape.SYSTEM.encode() in body or call.path == "/detokenize"):
-            return await self.renderer(call)
+            return call.refuse(self.statuses[call.path], "not now")
+        if is_page:
+            return call.respond(self.pages[call.path]) if call.path in self.pages else call.refuse()
+        if call.path in RENDER_PATHS and (shape.SYSTEM.encode() in call.body or call.path == "/detokenize"):
+            return self.renderer(call)
         self.calls.append(call)
-        script = asyncio.ensure_future(self.script(call))
-        leaving = asyncio.ensure_future(receive())
-        try:
-            await asyncio.wait([script, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if script.done():
-                script.result()
-                return await call.end()
-            call.abandoned = not call._ended
-        finally:
-            script.cancel()
-            leaving.cancel()
+        return self.script(call)

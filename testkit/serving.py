@@ -4,9 +4,12 @@ import asyncio
 import socket
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import uvicorn
+
+GRACE_SECONDS = 0.2
 
 
 def eventually(condition, seconds=15):
@@ -25,14 +28,34 @@ async def until(condition, seconds=15):
             await asyncio.sleep(0.002)
 
 
+class PromptServer(uvicorn.Server):
+    """Stops at once. uvicorn's own sleeps twice for a tenth of a second, which is longer than most tests take."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stopped = Future()
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        await asyncio.wrap_future(self.stopped)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        if self.server_state.tasks:
+            _, unfinished = await asyncio.wait(self.server_state.tasks, timeout=GRACE_SECONDS)
+            for task in unfinished:
+                task.cancel()
+        await self.lifespan.shutdown()
+
+
 @contextmanager
 def served(app, port=0, host="127.0.0.1", **options):
     """Serves `app` on loopback in a thread, and yields the port."""
-    listener = socket.create_server(
-        (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-    )
-    config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=0.2, **options)
-    server = uvicorn.Server(config)
+    listener = socket.create_server(("127.0.0.1", port), backlog=2048)
+    server = PromptServer(uvicorn.Config(app, ws="none", log_config=None, access_log=False, **options))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
@@ -40,6 +63,6 @@ def served(app, port=0, host="127.0.0.1", **options):
         assert server.started
         yield listener.getsockname()[1]
     finally:
-        server.should_exit = True
+        server.stopped.set_result(None)
         thread.join(10)
         listener.close()

@@ -1,19 +1,17 @@
-"""An engine with a limited prefix cache, which answers, dawdles or fails as the `script` field of a request says."""
+"""A script with a limited prefix cache, which answers, dawdles or fails as the `script` field of a request says."""
 
 import asyncio
-import sys
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Literal
 
-import httptools
 import msgspec
-import uvloop
 
-from loadtests.gateway.blocks import Blocks, render
-from loadtests.overhead.engine import MODEL, PAGES, STREAM_HEAD, event, json_response
+from loadtests.overhead.engine import MODEL, serve_as_vllm
+from testkit.cache import BLOCK, FakeCache, render
+from testkit.engine import DONE, EngineCall, chunk, completion, event
 
 CHARACTERS_PER_TOKEN = 4
-CACHE_CHARACTERS = 1_000_000  # until /reset/N empties the cache and gives it another size
+CACHE_CHARACTERS = 1_000_000  # until /reset?N empties the cache and gives it another size
 
 Fault = Literal["400", "500", "503", "drop", "break", "error event", "stall"]
 
@@ -50,58 +48,20 @@ class Counts:
     cached_characters: int = 0
 
 
-@dataclass
-class State:
-    blocks: Blocks
-    counts: Counts = field(default_factory=Counts)
+class Model:
+    def __init__(self) -> None:
+        self.cache, self.counts = FakeCache(BLOCK, characters=CACHE_CHARACTERS), Counts()
 
+    async def reset(self, call: EngineCall) -> None:
+        self.cache, self.counts = FakeCache(BLOCK, characters=int(call.query)), Counts()
+        await call.respond({})
 
-class Engine(asyncio.Protocol):
-    transport: asyncio.Transport
+    async def report(self, call: EngineCall) -> None:
+        await call.respond(asdict(self.counts))
 
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.parser = httptools.HttpRequestParser(self)
-        self.path = self.body = b""
-        self.work: asyncio.Task[None] | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
-
-    def connection_lost(self, error: Exception | None) -> None:
-        if self.work:
-            self.work.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserCallbackError:
-            raise
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):  # such as a probe for HTTP/2
-            self.transport.close()
-
-    def on_url(self, part: bytes) -> None:
-        self.path += part
-
-    def on_body(self, part: bytes) -> None:
-        self.body += part
-
-    def on_message_complete(self) -> None:
-        path, body, self.path, self.body = self.path, self.body, b"", b""
-        if path == b"/v1/chat/completions":
-            self.work = asyncio.create_task(self.serve(msgspec.json.decode(body, type=Chat)))
-        elif path == b"/counts":
-            self.transport.write(json_response(self.state.counts))
-        elif path.startswith(b"/reset/"):
-            self.state.blocks, self.state.counts = Blocks(int(path.removeprefix(b"/reset/"))), Counts()
-            self.transport.write(json_response({}))
-        elif path in PAGES:
-            self.transport.write(json_response(PAGES[path]))
-        else:
-            self.transport.write(json_response({"detail": "Not Found"}, b"404 Not Found"))
-
-    async def serve(self, chat: Chat) -> None:
-        counts, script = self.state.counts, chat.script
+    async def answer(self, call: EngineCall) -> None:
+        chat, counts = msgspec.json.decode(call.body, type=Chat), self.counts
+        script = chat.script
         counts.calls += 1
         counts.open += 1
         counts.most_open = max(counts.most_open, counts.open)
@@ -109,19 +69,19 @@ class Engine(asyncio.Protocol):
             usage = self.read(chat)
             await asyncio.sleep(script.prefill)
             if script.fault == "drop":
-                self.transport.abort()
+                await call.drop()
             elif script.fault and script.fault.isdigit():
-                self.transport.write(json_response({"error": {"message": "scripted"}}, f"{script.fault} No".encode()))
+                await call.refuse(int(script.fault), "scripted")
             else:
-                await (self.stream if chat.stream else self.document)(chat, usage)
+                await (stream if chat.stream else document)(call, chat, usage)
         finally:
             counts.open -= 1
 
     def read(self, chat: Chat) -> dict[str, object]:
         prompt = render((message.role, message.content) for message in chat.messages)
-        cached = self.state.blocks.read(prompt, chat.script.answer)
-        self.state.counts.prompt_characters += len(prompt)
-        self.state.counts.cached_characters += cached
+        cached = self.cache.read(prompt, f"<assistant>{chat.script.answer}")
+        self.counts.prompt_characters += len(prompt)
+        self.counts.cached_characters += cached
         return {
             "prompt_tokens": len(prompt) // CHARACTERS_PER_TOKEN,
             "completion_tokens": chat.script.repeats,
@@ -129,46 +89,38 @@ class Engine(asyncio.Protocol):
             "prompt_tokens_details": {"cached_tokens": cached // CHARACTERS_PER_TOKEN},
         }
 
-    async def document(self, chat: Chat, usage: object) -> None:
-        script = chat.script
-        await asyncio.sleep(script.pace * script.repeats)
-        message = {"role": "assistant", "content": script.answer * script.repeats}
-        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-        response = json_response(envelope("chat.completion", choices=choices, usage=usage))
-        self.transport.write(response[:-20] if script.fault else response)
-        if script.fault and script.fault != "stall":
-            self.transport.close()
 
-    async def stream(self, chat: Chat, usage: object) -> None:
-        script, write = chat.script, self.transport.write
-        write(STREAM_HEAD + chunk(role="assistant", content=""))
-        piece = chunk(content=script.answer)
-        for _ in range(script.repeats):
-            write(piece)
-            await asyncio.sleep(script.pace)
-        if script.fault == "break":
-            self.transport.close()
-        elif script.fault != "stall":
-            end = event(b'{"error": {"message": "scripted"}}') if script.fault else chunk("stop")
-            if chat.stream_options.get("include_usage"):
-                end += event(msgspec.json.encode(envelope("chat.completion.chunk", choices=[], usage=usage)))
-            write(end + event(b"[DONE]") + b"0\r\n\r\n")
+async def document(call: EngineCall, chat: Chat, usage: object) -> None:
+    script = chat.script
+    await asyncio.sleep(script.pace * script.repeats)
+    body = msgspec.json.encode(completion(script.answer * script.repeats, model=MODEL, usage=usage))
+    if not script.fault:
+        await call.respond(body)
+        return
+    await call.start(200, "application/json", {"content-length": len(body)})
+    await call.write(body[:-20])
+    await break_off(call, script)
 
 
-def envelope(kind: str, **fields: object) -> dict[str, object]:
-    return {"id": "chatcmpl-1", "object": kind, "created": 1, "model": MODEL, **fields}
+async def stream(call: EngineCall, chat: Chat, usage: object) -> None:
+    script = chat.script
+    await call.write(chunk({"role": "assistant", "content": ""}, model=MODEL))
+    piece = chunk({"content": script.answer}, model=MODEL)
+    for _ in range(script.repeats):
+        await call.write(piece)
+        await asyncio.sleep(script.pace)
+    if script.fault in ("break", "stall"):
+        await break_off(call, script)
+    end = event({"error": {"message": "scripted"}}) if script.fault else chunk(finish="stop", model=MODEL)
+    if chat.stream_options.get("include_usage"):
+        end += chunk(choices=[], usage=usage, model=MODEL)
+    await call.end(end + DONE)
 
 
-def chunk(finish_reason: str | None = None, **delta: str) -> bytes:
-    choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
-    return event(msgspec.json.encode(envelope("chat.completion.chunk", choices=choices)))
-
-
-async def serve(port: int) -> None:
-    state = State(Blocks(CACHE_CHARACTERS))
-    server = await asyncio.get_running_loop().create_server(lambda: Engine(state), "127.0.0.1", port, backlog=4096)
-    await server.serve_forever()
+async def break_off(call: EngineCall, script: Script) -> None:
+    await (asyncio.Event().wait() if script.fault == "stall" else call.drop())
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1])))
+    model = Model()
+    serve_as_vllm({"/v1/chat/completions": model.answer, "/counts": model.report, "/reset": model.reset})

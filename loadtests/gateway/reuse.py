@@ -38,7 +38,7 @@ async def converse(
                 raise SystemExit(f"A request failed: {reply.status} {reply.body[:200]!r}")
 
     for engine in engines:
-        await get_json(engine.port, f"/reset/{int(traffic.characters * CACHED_SHARE / len(engines))}")
+        await get_json(engine.port, f"/reset?{int(traffic.characters * CACHED_SHARE / len(engines))}")
     async with asyncio.timeout(DEADLINE_SECONDS):
         await asyncio.gather(*(client() for _ in range(clients)))
     counts = [await get_json(engine.port, "/counts") for engine in engines]

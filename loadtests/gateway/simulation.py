@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadtests.gateway.blocks import Blocks, render
+from testkit.cache import BLOCK, FakeCache, render
 from loadtests.gateway.workloads import WORKLOADS, Conversation, Traffic, Workload
 from proxy.engines.admission import ConcurrencyLimiter
 from proxy.engines.routing import Router
@@ -35,7 +35,7 @@ class Result(NamedTuple):
 @dataclass
 class ModelledEngine:
     name: str
-    blocks: Blocks
+    cache: FakeCache
     limiter: ConcurrencyLimiter = field(default_factory=lambda: ConcurrencyLimiter(512, 1024, 30))
     up: bool = True
     conversations: list[Conversation] = field(default_factory=list)
@@ -47,7 +47,7 @@ class SharedStore(MemoryStore):
 
 
 def fleet(traffic: Traffic, count: int = ENGINES, share: float = CACHED_SHARE) -> list[ModelledEngine]:
-    return [ModelledEngine(f"engine-{n}", Blocks(int(traffic.characters * share / count))) for n in range(count)]
+    return [ModelledEngine(f"engine-{n}", FakeCache(BLOCK, characters=traffic.characters * share / count)) for n in range(count)]
 
 
 def replicas(count: int) -> list[Router]:
@@ -87,7 +87,7 @@ async def simulate(
         open_calls.append((conversation, engine))
         text = render(messages)
         read += len(text)
-        reused += engine.blocks.read(text, conversation.answer)
+        reused += engine.cache.read(text, f"<assistant>{conversation.answer}")
     return Result(100 * reused / read, [len(engine.conversations) for engine in engines])
 
 

@@ -4,6 +4,8 @@ import asyncio
 import json
 import threading
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -14,8 +16,29 @@ from scripts.testbed.servers import free_port
 from testkit.caching_engine import PrefixCache
 from testkit.commands import warmfront
 from testkit.engine import ScriptedEngine
+from testkit.http1 import Request
 from testkit.proxy import content_of
 from testkit.serving import eventually
+
+
+async def as_asgi(engine, scope, receive, send):
+    async def send_part(head, data, last):
+        if head:
+            headers = [(name.encode(), str(value).encode()) for name, value in head[1].items()]
+            await send({"type": "http.response.start", "status": head[0], "headers": headers})
+        await send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    if scope["type"] != "http":
+        return
+    parts = [await receive()]
+    while parts[-1].get("more_body"):
+        parts.append(await receive())
+    body = b"".join(part.get("body", b"") for part in parts)
+    request = Request(scope["method"], scope["raw_path"], scope["headers"], body, scope["http_version"], tuple(scope["client"]))
+    async with asyncio.TaskGroup() as tasks:
+        answering = tasks.create_task(engine.serve(request, SimpleNamespace(send=send_part)))
+        await receive()  # the client has left, or the answer has ended
+        answering.cancel()
 
 
 @contextmanager
@@ -28,7 +51,8 @@ def hypercorn(app, **options):
         listening.set()
         await asyncio.to_thread(stop.wait)
 
-    thread = threading.Thread(target=asyncio.run, args=(serve(app, config, shutdown_trigger=stopped),), daemon=True)
+    serving = serve(app, config, shutdown_trigger=stopped, mode="asgi")
+    thread = threading.Thread(target=asyncio.run, args=(serving,), daemon=True)
     thread.start()
     try:
         assert listening.wait(20)
@@ -47,10 +71,10 @@ def engine():
 def start_upstream(stack, engine):
     def start(scheme, **options):
         if scheme == "http":
-            return {"url": f"http://127.0.0.1:{stack.enter_context(hypercorn(engine.app, **options))}"}
+            return {"url": f"http://127.0.0.1:{stack.enter_context(hypercorn(partial(as_asgi, engine), **options))}"}
         authority = trustme.CA()
         pem = stack.enter_context(authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.tempfile())
-        port = stack.enter_context(hypercorn(engine.app, certfile=pem, keyfile=pem, **options))
+        port = stack.enter_context(hypercorn(partial(as_asgi, engine), certfile=pem, keyfile=pem, **options))
         return {"url": f"https://127.0.0.1:{port}", "ca_file": stack.enter_context(authority.cert_pem.tempfile())}
 
     return start
