@@ -18,9 +18,9 @@ import httpx
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
-from loadtests import prose
 from scripts.testbed import engines, programs
 from scripts.testbed.servers import free_port, running
+from testkit import prose
 
 KINDS = ("window", "title", "clock", "retrieved")
 TOPICS = ("a lighthouse", "a harbour", "an old train", "a market", "a storm", "a library", "a bakery", "a bridge")

@@ -12,9 +12,9 @@ from time import perf_counter
 
 import openai
 
-from loadtests import prose
 from scripts.testbed import engines
 from scripts.testbed.servers import free_port, running
+from testkit import prose
 
 CHARACTERS = 8600
 DIRECT_REQUESTS, PROXIED_REQUESTS = 2, 10

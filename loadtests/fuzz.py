@@ -6,7 +6,7 @@ import logging
 import time
 from collections import Counter
 
-from tests.fuzz.targets import TARGETS, check
+from testkit.fuzz.targets import TARGETS, check
 
 MAX_FAULTS = 3
 

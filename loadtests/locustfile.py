@@ -12,7 +12,7 @@ from locust.exception import RescheduleTask
 from locust.runners import WorkerRunner
 from requests import RequestException
 
-from loadtests import prose
+from testkit import prose
 
 CHAT_TURNS = 5
 AGENT_STEPS = 6

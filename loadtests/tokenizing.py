@@ -8,8 +8,6 @@ import statistics
 import time
 from functools import partial
 
-from loadtests.prose import paragraph, system_prompt
-from loadtests.tokenizing_chats import Json, said
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT
 from proxy.engines.info import EngineInfo
@@ -23,6 +21,8 @@ from proxy.tokens.engine_call import UNKNOWN_MODEL, EngineCall, ServedModel
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.service import TokenService
 from proxy.tokens.tokenizer import Tokenizer, load
+from testkit.chats import Json, said
+from testkit.prose import paragraph, system_prompt
 
 SCOPE = Scope("tenant", "model")
 TURNS = 15

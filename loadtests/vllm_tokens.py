@@ -19,8 +19,8 @@ from pathlib import Path
 
 import httpx
 
-from loadtests.prose import paragraph, system_prompt
-from loadtests.tokenizing_chats import Json, converse, said, varied_chats
+from testkit.chats import Json, converse, said, varied_chats
+from testkit.prose import paragraph, system_prompt
 from testkit.proxy import CHAT, Proxy, content_of, in_process
 
 

@@ -1,7 +1,6 @@
 """A running Warmfront, as a test talks to it."""
 
 import json
-import sys
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -12,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from proxy import Settings, create_app
 from proxy.server.protocol import protocol_for
-from scripts.testbed.servers import free_port, running
+from testkit import processes
 from testkit.serving import eventually, served
 
 CHAT = "/v1/chat/completions"
@@ -81,10 +80,10 @@ def in_thread(**settings):
 
 
 @contextmanager
-def in_process(*flags, env=None, command=(sys.executable, "-m", "proxy")):
-    port, env = free_port(), {"WARMFRONT_AHEAD": "off", **(env or {})}
-    with running([*command, "serve", "--port", port, *flags], port, "/healthz", env) as server:
-        proxy = Proxy(port, server)
+def in_process(*flags, **options):
+    """Takes what `processes.warmfront` does."""
+    with processes.warmfront(*flags, **{"ready": "/healthz", "ahead": "off", **options}) as server:
+        proxy = Proxy(server.port, server)
         with proxy.http:
             yield proxy
 

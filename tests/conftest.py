@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,11 @@ import pytest
 from testkit.engine import ScriptedEngine
 from testkit.proxy import in_process, in_thread
 from testkit.redis_server import RedisServer
+
+
+def pytest_collection_finish():
+    """Spares each full collection a walk through every module."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

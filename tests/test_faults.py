@@ -1,7 +1,7 @@
 """A short run of `loadtests.faults`."""
 
-from loadtests.faults.engines import FAULTS
-from loadtests.faults.run import PATHS, run
+from testkit.faults.engines import FAULTS
+from testkit.faults.run import PATHS, run
 from testkit.proxy import in_thread
 
 EVERY_FAULT = {*FAULTS, "hidden abort", "restart", "Redis frozen"} - {"none"}

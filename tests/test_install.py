@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtests import prose
+from testkit import prose
 from testkit.programs import require
 from testkit.proxy import content_of
 from testkit.serving import eventually

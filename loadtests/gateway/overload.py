@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import uvloop
 
-from loadtests import prose
 from loadtests.gateway import processes
 from loadtests.gateway.client import chat, exchange, get_json, is_right
 from loadtests.gateway.engine import Script
 from loadtests.overhead.subjects import redis
 from loadtests.overhead.usage import Usage
+from testkit import prose
 
 ENGINES = 2
 IN_FLIGHT = 16

@@ -1,29 +1,27 @@
 """The processes of a run, all on loopback."""
 
-import json
 import resource
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 
 from scripts.testbed.servers import Server, free_port, running
+from testkit import processes
+from testkit.processes import python
 
-SERVE = ("proxy", "serve")
-WATCHED = ("loadtests.gateway.watched",)
+WATCHED = python("loadtests.gateway.watched")
 
 
 def engine(port: int | None = None) -> AbstractContextManager[Server]:
     port = port or free_port()
-    return running([sys.executable, "-m", "loadtests.gateway.engine", port], port, "/health")
+    return running(python("loadtests.gateway.engine", port), port, "/health")
 
 
 def warmfront(
-    engines: Iterable[Server], redis: Server, program: Sequence[str] = SERVE, **settings: object
+    engines: Iterable[Server], redis: Server, command: Sequence[object] = (), **settings: object
 ) -> AbstractContextManager[Server]:
-    port = free_port()
-    settings |= {"port": port, "upstream": [e.url for e in engines], "redis": f"redis://127.0.0.1:{redis.port}"}
-    env = {f"WARMFRONT_{name.upper()}": v if isinstance(v, str) else json.dumps(v) for name, v in settings.items()}
-    return running([sys.executable, "-m", *program], port, "/readyz", env)
+    upstream = [engine.url for engine in engines]
+    return processes.warmfront(command=command, upstream=upstream, redis=f"redis://127.0.0.1:{redis.port}", **settings)
 
 
 def allow_many_sockets() -> None:

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 
 import httpx
 
-from loadtests import prose
 from loadtests.gateway import processes
 from loadtests.overhead.subjects import redis
 from scripts.testbed import engines
+from testkit import prose
 
 CONVERSATIONS = 12
 TURNS = 4

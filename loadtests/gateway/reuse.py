@@ -14,10 +14,10 @@ import uvloop
 from loadtests.gateway import processes
 from loadtests.gateway.client import chat, exchange, get_json, is_right
 from loadtests.gateway.engine import Script
-from loadtests.gateway.simulation import CACHED_SHARE, ENGINES, MAX_IMBALANCE, MAX_POINTS_LOST, Result
-from loadtests.gateway.workloads import WORKLOADS, Traffic, Workload
 from loadtests.overhead.subjects import redis
 from scripts.testbed.servers import Server
+from testkit.simulation import CACHED_SHARE, ENGINES, MAX_IMBALANCE, MAX_POINTS_LOST, Result
+from testkit.workloads import WORKLOADS, Traffic, Workload
 
 SECONDS_PER_ANSWER = 0.03
 DEADLINE_SECONDS = 300

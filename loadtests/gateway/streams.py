@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing
 
 import uvloop
 
-from loadtests import prose
 from loadtests.gateway import processes
 from loadtests.gateway.client import Caller, chat, get_json, is_right
 from loadtests.gateway.engine import Script
 from loadtests.overhead.subjects import redis
+from testkit import prose
 
 ENGINES = 4  # so that the default limit on each, 512, holds them all
 OPENING_AT_ONCE = 50

@@ -10,9 +10,9 @@ from contextlib import closing
 from datetime import datetime
 from typing import get_args
 
-from loadtests import prose
 from loadtests.gateway.client import Caller, Messages, answer_of, chat, exchange, get, is_right, post
 from loadtests.gateway.engine import Fault, Script
+from testkit import prose
 
 TIMEOUT = 4  # Warmfront's limit on each wait, in seconds
 HUNG_SECONDS = 40

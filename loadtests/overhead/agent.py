@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from loadtests import prose
+from testkit import prose
 
 TOOLS = 12
 SYSTEM_CHARACTERS = 8_000

@@ -16,6 +16,7 @@ from loadtests.overhead.traffic import API_KEY, Case
 from scripts.testbed import programs
 from scripts.testbed.environments import environment
 from scripts.testbed.servers import Server, free_port, running
+from testkit import processes
 
 SGLANG_ROUTER = "sglang-router==0.3.2"
 LITELLM = "litellm[proxy]==1.108.22"
@@ -121,9 +122,7 @@ def warmfront(
     engine: Server, *flags: str, module: str = "proxy", env: Mapping[str, str] | None = None
 ) -> AbstractContextManager[Server]:
     """Another `module` runs the same command under an instrument."""
-    port = free_port()
-    command = [sys.executable, "-m", module, "serve", "--upstream", engine.url, "--port", port, *flags]
-    return running(command, port, "/readyz", env)
+    return processes.warmfront("--upstream", engine.url, *flags, command=processes.python(module), env=env)
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from enum import StrEnum
 
 import msgspec
 
-from loadtests import prose
 from loadtests.overhead.agent import Agents
 from loadtests.overhead.client import Reply
 from loadtests.overhead.engine import MODEL, UNPACED_WORDS, filler
+from testkit import prose
 
 API_KEY = "sk-overhead-benchmark-on-loopback"
 SIZES = {"1 kB": 1_000, "8 kB": 8_000, "100 kB": 100_000, "1 MB": 1_000_000}

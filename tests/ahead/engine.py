@@ -5,7 +5,7 @@ import time
 from os.path import commonprefix
 from typing import NamedTuple
 
-from loadtests import prose
+from testkit import prose
 from testkit.caching_engine import prompt_of
 from testkit.engine import DONE, Latch, chunk, completion
 from testkit.proxy import CHAT, content_of

@@ -6,10 +6,10 @@ from itertools import cycle
 
 import pytest
 
-from loadtests import prose
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.returned import with_returned_answers
 from proxy.dialects.registry import CHAT
+from testkit import prose
 from testkit.commands import warmfront
 
 TURNS = 12

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from loadtests import prose
 from proxy.ahead.exchange import Exchange, answer_forms
 from proxy.ahead.habits import Habits
 from proxy.ahead.predict import LEAST_GAIN, Predictor
@@ -18,6 +17,7 @@ from proxy.dialects.registry import CHAT, DIALECTS, OLLAMA_CHAT
 from proxy.engines.pacing import BUDGET_SECONDS, Budget
 from proxy.prompt.parts import AddContext, InsertSystem, Rewrite, Scope, Turn
 from proxy.prompt.template import TemplateShape, ToolsAt
+from testkit import prose
 from testkit.engine import completion
 
 TEMPLATE = TemplateShape()

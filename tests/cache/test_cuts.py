@@ -2,9 +2,9 @@
 
 import pytest
 
-from loadtests.faults import wire
-from loadtests.faults.wire import CHAT, MESSAGES, RESPONSES
+from testkit import wire
 from testkit.engine import DONE, chunk, completion
+from testkit.wire import CHAT, MESSAGES, RESPONSES
 from tests.tokens.models import pose_as_ollama
 
 HEADER = "x-warmfront-overflow"

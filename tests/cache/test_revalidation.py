@@ -4,10 +4,10 @@ from time import monotonic
 
 import pytest
 
-from loadtests.faults.wire import CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES, RESPONSES
 from testkit import ollama
 from testkit.proxy import chat_body, content_of
 from testkit.serving import eventually
+from testkit.wire import CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES, RESPONSES
 from tests.released.surface import CACHED_REQUESTS, answer_any_route
 from tests.tokens.models import pose_as_ollama, pose_as_sglang, pose_as_vllm
 

@@ -6,11 +6,11 @@ from codecs import BOM_UTF8
 import anthropic
 import pytest
 
-from loadtests.faults import wire
-from loadtests.faults.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES
+from testkit import wire
 from testkit.engine import DONE, Latch, chunk, completion
 from testkit.proxy import content_of
 from testkit.serving import eventually
+from testkit.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES
 from tests.tokens import models
 
 each_api = pytest.mark.parametrize("path", [CHAT, COMPLETIONS, RESPONSES, MESSAGES])

@@ -7,8 +7,9 @@ from msgspec.structs import astuple
 
 from proxy.dialects.registry import DIALECTS, MESSAGES, RESPONSES
 from proxy.prompt.parts import AddContext, Address, InsertSystem, Rewrite, SetText, SetTools
+from testkit.recordings import recording
 from tests.dialects.answers import MESSAGE, RESPONSE
-from tests.dialects.streams import DONE, event, payloads, read, recording, replayed
+from tests.dialects.streams import DONE, event, payloads, read, replayed
 
 ODD = [None, True, -1, "", "x", [], [1], [{}], {}, {"type": []}]
 RESULT = {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "a"}]}]}

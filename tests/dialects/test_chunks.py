@@ -7,7 +7,8 @@ import pytest
 from proxy.dialects.registry import CHAT, COMPLETIONS
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
-from tests.dialects.streams import DONE, chunk, event, payloads, read, recording, replayed, unmarked, without_nulls
+from testkit.recordings import recording
+from tests.dialects.streams import DONE, chunk, event, payloads, read, replayed, unmarked, without_nulls
 
 STOP = chunk({}, "stop")
 HELLO = chunk({"content": "Hello"})

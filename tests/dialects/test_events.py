@@ -8,8 +8,9 @@ from proxy.dialects.registry import MESSAGES, RESPONSES
 from proxy.dialects.sse import EventSplitter
 from proxy.model.dialect import EventKind
 from proxy.model.outcome import Usage
+from testkit.recordings import recording
 from tests.dialects.answers import MESSAGE, RESPONSE
-from tests.dialects.streams import event, payloads, read, recording, replayed
+from tests.dialects.streams import event, payloads, read, replayed
 
 CUT = RESPONSE | {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 

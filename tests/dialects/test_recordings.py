@@ -7,8 +7,9 @@ import pytest
 
 from testkit.engine import ScriptedEngine
 from testkit.proxy import in_thread
+from testkit.recordings import RECORDINGS, recording
 from tests.dialects.clients import CHAT, COMPLETIONS, MESSAGES, RESPONSES, Clients, without
-from tests.dialects.streams import RECORDINGS, recording, without_nulls
+from tests.dialects.streams import without_nulls
 
 POSTS = [name for name in RECORDINGS if recording(name).method == "POST"]
 ANSWERS = [name for name in POSTS if recording(name).status == 200]

@@ -11,10 +11,11 @@ import pytest
 from proxy.dialects.registry import DIALECTS
 from proxy.dialects.sse import EventSplitter
 from testkit.engine import Latch
+from testkit.recordings import recording
 from testkit.serving import eventually
 from tests.dialects.answers import MESSAGE, RESPONSE
 from tests.dialects.clients import COMPLETIONS, MESSAGES, RESPONSES, Clients
-from tests.dialects.streams import DONE, event, payloads, recording, replayed, unmarked, without_nulls
+from tests.dialects.streams import DONE, event, payloads, replayed, unmarked, without_nulls
 
 BASE = {"model": "m", "temperature": 0}
 BODIES = {

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from loadtests.gateway.simulation import MAX_IMBALANCE, MAX_POINTS_LOST, SharedStore, fleet, replicas, simulate
-from loadtests.gateway.workloads import WORKLOADS, Traffic, Workload
 from proxy.engines.admission import Availability
 from proxy.engines.balancing import TURNS_SEARCHED, EngineLoad, PrefixHolders, choose, hash_prefixes
 from proxy.engines.routing import Router
 from proxy.prompt.parts import Prompt, Scope, Tail, Turn
 from proxy.telemetry.metrics import Metrics
+from testkit.simulation import MAX_IMBALANCE, MAX_POINTS_LOST, SharedStore, fleet, replicas, simulate
+from testkit.workloads import WORKLOADS, Traffic, Workload
 
 SCOPE = Scope("tenant", "m")
 AT_HOME = PrefixHolders(["home"], exchanges=2)

@@ -34,7 +34,9 @@ async def as_asgi(engine, scope, receive, send):
     while parts[-1].get("more_body"):
         parts.append(await receive())
     body = b"".join(part.get("body", b"") for part in parts)
-    request = Request(scope["method"], scope["raw_path"], scope["headers"], body, scope["http_version"], tuple(scope["client"]))
+    request = Request(
+        scope["method"], scope["raw_path"], scope["headers"], body, scope["http_version"], tuple(scope["client"])
+    )
     async with asyncio.TaskGroup() as tasks:
         answering = tasks.create_task(engine.serve(request, SimpleNamespace(send=send_part)))
         await receive()  # the client has left, or the answer has ended

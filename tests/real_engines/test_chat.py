@@ -7,8 +7,8 @@ import openai
 import pytest
 import trustme
 
-from loadtests import prose
 from scripts.testbed.servers import free_port, running
+from testkit import prose
 from testkit.programs import require
 from testkit.serving import eventually
 

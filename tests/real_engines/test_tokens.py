@@ -6,11 +6,11 @@ import shutil
 import httpx
 import pytest
 
-from loadtests.prose import paragraph
-from loadtests.tokenizing_chats import converse, varied_chats
 from proxy.engines.profiles import probe_engine
 from proxy.model.response import BufferedResponse
 from scripts.testbed import engines
+from testkit.chats import converse, varied_chats
+from testkit.prose import paragraph
 from testkit.serving import eventually
 
 CONTEXT = 256

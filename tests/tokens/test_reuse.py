@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 
-from loadtests.prose import paragraph
 from proxy.config.tokens import TokenOptions
 from proxy.dialects.registry import CHAT, COMPLETIONS
 from proxy.engines.info import EngineInfo, ModelFacts, Retention
@@ -22,6 +21,7 @@ from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.engine_call import EngineCall, ServedModel, facts_of
 from proxy.tokens.service import TokenService
+from testkit.prose import paragraph
 
 A, B, C, D = (name + paragraph(random.Random(name), 2000)[:1999] for name in "ABCD")
 COLD, HALF, WARM = (pytest.approx(share, abs=0.02) for share in (0, 0.5, 1))

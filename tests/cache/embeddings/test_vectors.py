@@ -10,7 +10,7 @@ from proxy.cache.embeddings.vectors import Embedding, pack, to_json
 from proxy.model.response import BufferedResponse
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
-from tests.dialects.streams import recording
+from testkit.recordings import recording
 
 RECORDS = Path(__file__).parents[2] / "fixtures" / "records"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)

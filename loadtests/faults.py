@@ -1,21 +1,19 @@
 """A long run, with each replica in a process of its own."""
 
 import argparse
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loadtests.faults.run import run
 from loadtests.gateway.processes import conclude
+from testkit.faults.run import run
 from testkit.proxy import Proxy, in_process
 
 
 @contextmanager
 def start_replica(**settings: object) -> Iterator[Proxy]:
-    env = {f"WARMFRONT_{name.upper()}": v if isinstance(v, str) else json.dumps(v) for name, v in settings.items()}
-    with in_process(env=env) as replica:
+    with in_process(**settings) as replica:
         yield replica
         for line in [line for line in replica.log() if line["level"] == "error"][:10]:
             print("a replica logged:", line)

@@ -21,10 +21,10 @@ from proxy.model.compression import zstd
 from proxy.model.errors import Failure
 from proxy.model.outcome import UpstreamTrace
 from proxy.server.protocol import protocol_for
+from testkit.fuzz.inputs import mutated, splits
+from testkit.fuzz.sockets import FakeTransport, turns_until
 from testkit.ollama import line, piece
-from tests.dialects.streams import RECORDINGS, recording
-from tests.fuzz.inputs import mutated, splits
-from tests.fuzz.sockets import FakeTransport, turns_until
+from testkit.recordings import RECORDINGS, recording
 
 FIELDS = [
     b"%b\r\n" % field

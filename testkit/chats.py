@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from loadtests.prose import paragraph, system_prompt
+from testkit.prose import paragraph, system_prompt
 
 Json = dict[str, Any]
 

@@ -7,7 +7,7 @@ import re
 import time
 from collections import Counter, defaultdict
 
-from loadtests.faults import wire
+from testkit import wire
 from testkit.engine import EngineCall, ScriptedEngine
 
 TENANT_HEADER = "x-sent-by"  # Warmfront passes it on and does not read it

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.fuzz.sockets import FakeTransport, turns_until
-from tests.fuzz.targets import check, echo_server
+from testkit.fuzz.sockets import FakeTransport, turns_until
+from testkit.fuzz.targets import check, echo_server
 
 
 @pytest.mark.parametrize(

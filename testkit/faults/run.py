@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from loadtests.faults import wire
-from loadtests.faults.engines import TENANT_HEADER, FaultyEngine, Ledger
+from testkit import wire
+from testkit.faults.engines import TENANT_HEADER, FaultyEngine, Ledger
 from testkit.proxy import Proxy
 from testkit.redis_server import RedisServer
 

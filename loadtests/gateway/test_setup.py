@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 from loadtests.gateway.watched import SMALL_BOUNDS
-from loadtests.gateway.workloads import Traffic, Workload
+from testkit.workloads import Traffic, Workload
 
 
 @pytest.mark.parametrize("name", SMALL_BOUNDS)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from loadtests import prose
+from testkit import prose
 
 TURNS = 6
 QUESTION = 250  # characters
