@@ -127,7 +127,7 @@ class ScriptedEngine:
         self.calls = []
         """Every request but the GETs with which Warmfront probes an engine."""
         self.pages = {"/v1/models": {"object": "list", "data": [{"id": name, "object": "model"} for name in models]}}
-        """What those GETs are told, by path."""
+        """What those GETs are told, by path: a document, or a script."""
         self.statuses = {}
         """An error status that such a GET gets in place of its page."""
         self.guard = lambda call: None
@@ -136,7 +136,7 @@ class ScriptedEngine:
         """The GETs that are not among `calls`."""
         self.renderer = EngineCall.refuse
         """The script for the marked requests with which Warmfront reads a template. They are not among `calls`."""
-        self.port = 0
+        self.host, self.port = host, port
         self._thread = None
 
     @property
@@ -163,7 +163,8 @@ class ScriptedEngine:
         uvloop.run(self._run(self._bind()))
 
     def _bind(self):
-        listener = socket.create_server(("127.0.0.1", self.port), backlog=4096)
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        listener = socket.create_server((self.host, self.port), family=family, backlog=4096)
         self.port = listener.getsockname()[1]
         return listener
 
@@ -198,7 +199,8 @@ class ScriptedEngine:
         if call.method == "GET" and call.path in self.statuses:
             return call.refuse(self.statuses[call.path], "not now")
         if is_page:
-            return call.respond(self.pages[call.path]) if call.path in self.pages else call.refuse()
+            page = self.pages.get(call.path, EngineCall.refuse)
+            return page(call) if callable(page) else call.respond(page)
         if call.path in RENDER_PATHS and (shape.SYSTEM.encode() in call.body or call.path == "/detokenize"):
             return self.renderer(call)
         self.calls.append(call)

@@ -52,7 +52,7 @@ class PromptServer(uvicorn.Server):
 
 
 @contextmanager
-def served(app, port=0, host="127.0.0.1", **options):
+def served(app, port=0, **options):
     """Serves `app` on loopback in a thread, and yields the port."""
     listener = socket.create_server(("127.0.0.1", port), backlog=2048)
     server = PromptServer(uvicorn.Config(app, ws="none", log_config=None, access_log=False, **options))

@@ -11,8 +11,8 @@ from contextlib import ExitStack
 
 import httpx
 
-from loadtests import prose
 from loadtests.cluster.network import private_network
+from testkit import prose
 from testkit.engine import DONE, EngineCall, ScriptedEngine, chunk, completion
 from testkit.proxy import CHAT, content_of, in_process
 from testkit.redis_server import RedisServer

@@ -53,7 +53,7 @@ def test_requests_that_differ_only_in_moved_text_are_different(proxy):
     rules = "".join(f"Shelf {number} of the library is closed to visitors.\n" for number in range(60))
 
     def ask(second):
-        system = f"Current time: 2026-03-09 10:{second // 60:02}:{second % 60:02}\n{rules}"
+        system = f"Current time: 2026-03-09 10:{second // 60:02}:{second % 60:02}\n\n{rules}"
         return proxy.chat(messages=[{"role": "system", "content": system}, {"role": "user", "content": "Time?"}])
 
     seconds = iter(range(3000))

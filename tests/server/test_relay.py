@@ -268,7 +268,7 @@ def test_a_rewritten_request_that_is_refused_goes_again_as_it_came(proxy, engine
     def ask(second):
         system = {
             "role": "system",
-            "content": f"Current time: 2026-03-09 10:{second // 60:02}:{second % 60:02}\n{rules}",
+            "content": f"Current time: 2026-03-09 10:{second // 60:02}:{second % 60:02}\n\n{rules}",
         }
         return proxy.chat(messages=[system, {"role": "user", "content": f"Question {second}?"}], temperature=1)
 
