@@ -22,7 +22,8 @@ def result_key(engine: Engine, model: str) -> str:
     """Engines of one kind that serve one revision share a result. One that shows no revision has its own."""
     facts = engine.info.model(model)
     name, revision = (facts.name, facts.revision) if facts else (model, "")
-    return f"{PREFIX}:probe:{digest(repr([EDITION, engine.info.profile.kind, name, revision or engine.options.configured_url]))}"
+    source = revision or engine.options.configured_url
+    return f"{PREFIX}:probe:{digest(repr([EDITION, engine.info.profile.kind, name, source]))}"
 
 
 class ProbeResults:
