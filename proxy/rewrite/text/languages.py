@@ -1,149 +1,276 @@
 """For each language, the words by which a text speaks of its own order. They only ever keep text in its place."""
 
 import re
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+# "The following list:" moves together with its list, and "above 50" is no position.
+_SHORTHANDS = {"<no colon>": r"(?![^\n.。]{0,200}[:：])", "<no amount>": r"(?! (?:de |the age of )?[\d$€£])"}
 
 
-class Language(NamedTuple):
-    """The patterns are for text in lower case."""
-
-    common: frozenset[str]
-    """Frequent words that its neighbours do not share, by which it is recognised."""
-    positions: re.Pattern[str]
-    """Such as "below this line"."""
-    order: re.Pattern[str]
-    """Such as "listed cheapest first"."""
+class Sense(Enum):
+    EVERYDAY = auto()
+    ORDER = auto()
+    POSITION = auto()
+    PLACE = auto()
 
 
-def _spaced(common: str, positions: str, order: str) -> Language:
-    return Language(frozenset(common.split()), re.compile(rf"\b(?:{positions})\b"), re.compile(rf"\b(?:{order})\b"))
+@dataclass
+class Language:
+    """The patterns are for text in lower case. The first four are lists, and each entry starts with a plain letter."""
+
+    everyday: str
+    """Such as "above all", which only looks like one of the others."""
+    order: str
+    """Such as "cheapest first", which may be said of the text or of the tools."""
+    positions: str
+    """Such as "further down"."""
+    places: str
+    """Such as "last", which counts only next to one of `parts`, or in a sentence with one of `topics`."""
+    parts: str
+    topics: str
+    common: str = ""
+    """Frequent words, by which it is recognised."""
+    letters: str = ""
+    """Or its script."""
+    spaced: bool = True
+
+    def phrases(self, text: str) -> Iterator[tuple[Sense, int, int]]:
+        """Each with its start and its end. The text must start with a space."""
+        pattern, senses = self._phrases
+        for found in pattern.finditer(text):
+            yield senses[found.lastindex or 0], found.start() + self.spaced, found.end()
+
+    @cached_property
+    def part_after(self) -> re.Pattern[str]:
+        """Matches from the end of a place."""
+        return re.compile(rf"(?: \w+){{0,2}} (?:{self.parts})\b" if self.spaced else rf".{{0,4}}(?:{self.parts})")
+
+    @cached_property
+    def part_before(self) -> re.Pattern[str]:
+        """Is found in the text up to a place."""
+        return re.compile(rf"\b(?:{self.parts}) $" if self.spaced else rf"(?:{self.parts}).{{0,3}}$")
+
+    @cached_property
+    def topic(self) -> re.Pattern[str]:
+        return re.compile(rf"\W({self.topics})\b" if self.spaced else f"({self.topics})")
+
+    @cached_property
+    def _phrases(self) -> tuple[re.Pattern[str], list[Sense]]:
+        """One pattern that branches on the first letter, which is several times faster. A group ends each entry."""
+        by_letter: defaultdict[str, list[tuple[str, Sense]]] = defaultdict(list)
+        for sense, entries in zip(Sense, (self.everyday, self.order, self.positions, self.places), strict=True):
+            for entry in entries.split(", "):
+                by_letter[entry[0]].append((entry[1:], sense))
+        start, end = (r"\W", r"\b") if self.spaced else ("", "")
+        branches = (f"{letter}(?:{'|'.join(f'{rest}{end}()' for rest, _ in own)})" for letter, own in by_letter.items())
+        pattern = f"{start}(?:{'|'.join(branches)})"
+        for shorthand, meaning in _SHORTHANDS.items():
+            pattern = pattern.replace(shorthand, meaning)
+        return re.compile(pattern), [Sense.EVERYDAY, *(sense for own in by_letter.values() for _, sense in own)]
 
 
-def _unspaced(positions: str, order: str) -> Language:
-    return Language(frozenset(), re.compile(positions), re.compile(order))
-
-
-_NO_AMOUNT = r"(?! [\d$€£])"
-# "The following list:" moves together with its list.
-_NO_LEAD_IN = r"(?![^\n]{0,200}[:：][ \t\r]*(?:\n|\Z))"
-_PARTS = (
-    r"(?:section|paragraph|block|part|passage|heading|line|list|instruction|rule|entry|entries|note|text|record"
-    r"|example"
-    r"|table|item|marker|divider|separator|clause|polic(?:y|ies))s?"
-)
-_PROMPT = r"(?:this|these|the|your) (?:system )?(?:message|prompt|text|instructions|document|page|brief|briefing|note)"
-
-ENGLISH = _spaced(
-    "the and you your with that this are not from when for of it what should if be or have has were which how can"
-    " after only they their who does about each any than never there would must where before into",
-    rf"(?:above|below|beneath|underneath){_NO_AMOUNT}(?! (?:all|average|zero|freezing))|foregoing|preced(?:es?|ing)"
-    rf"|afore\w+|here(?:after|under|inafter)|(?:further|farther|lower|higher) (?:down|up|on)|(?:up|on) top|topmost"
-    rf"|(?:at|near|from|towards?) the (?:very )?(?:top|bottom|foot|head)|top to bottom"
-    rf"|(?:start|beginning|opening|end|close|rest|remainder|middle) of {_PROMPT}|(?:in|opens|closes"
-    rf"|ends) {_PROMPT} (?:with|is)"
-    rf"|(?:opens?|begins?|starts?|heads?|closes?|ends?) {_PROMPT}|{_PROMPT} (?:opens|begins|starts|closes|ends)"
-    rf"|(?:earlier|later|previous|prior|next|subsequent|first|second|last|final|opening|closing|upper|lower|top"
-    rf"|bottom)"
-    rf" (?:\w+ )?{_PARTS}|(?:earlier|later|first|last) (?:in {_PROMPT}|here)"
-    rf"|(?:after|before|past|under|beyond|until|up to|from|following) (?:this|that|the) (?:\w+ )?(?:{_PARTS}"
-    rf"|point|dashes)"
-    rf"|from here|(?:up to|until|after|before) here|(?:what|that|which|whatever|everything"
-    rf"|anything) (?:follows?|comes)"
-    rf"|(?:following|follows){_NO_LEAD_IN}|(?:just|already) (?:given|shown|listed|read)|untrusted",
-    r"(?:listed|given|sorted|ordered|arranged|ranked|shown|presented|offered|appears?|comes?|stands?|written"
-    r"|stated|placed)"
-    r" (?:\w+ ){0,3}(?:first|last|earlier|later)|(?:listed|sorted|ordered|ranked|arranged) (?:in|so|with|by|from)"
-    r"|in (?:the |this |that |their )?(?:same |given |exact |\w+ing |\w+al )?(?:order|sequence)(?! to\b)"
-    r"|order (?:in which|matters|given|listed|shown)"
-    r"|order of (?:preference|priority|precedence|importance|cost|price|the)|one after (?:another|the other)"
-    r"|\w+est (?:\w+ )?(?:first|last|to \w+est)|(?:the|a) (?:earlier|later|latter|former|first|last"
-    r"|next) (?:one|ones|wins)"
-    r"|(?:earlier|later) (?:\w+ )?(?:wins?|overrides?|prevails?|takes?|beats?|replaces?)|down the list",
-)
 LANGUAGES = {
-    "English": ENGLISH,
-    "German": _spaced(
-        "und nicht ist das ein eine einen mit für auf sie bist dem wenn oder zu von sind werden",
-        r"oben\w*|unten\w*|ob(?:ig|er|erst)e\w*|unter(?:e|st)e?[nmrs]?|(?:ober|unter)halb|dar(?:über|unter)"
-        r"|anfang|beginn"
-        r"|(?:am|ans|zum) (?:ende|schluss)|(?:vor|nach)(?:stehend|angehend|angegangen|herig|folgend)\w*"
-        r"|vorig\w*|ab hier|bis hier\w*"
-        rf"|(?:nach|vor|unter|über|ab|hinter) diese[rm] \w+|folg(?:t|en|end\w*){_NO_LEAD_IN}"
-        r"|(?:erste|letzte|nächste|spätere|frühere)\w* (?:abschnitt|absatz|teil|block|zeile|regel|anweisung"
-        r"|eintrag)\w*",
-        r"reihenfolge|der reihe nach|nacheinander|sortiert|geordnet|aufgeführt|aufgelistet|vorrang|(?:später"
-        r"|früher)e\w*"
-        r"|\w+ste\w* (?:\w+ )?zuerst|steh\w+ (?:\w+ )?(?:zuerst|zuletzt|vorne?|hinten)",
+    "English": Language(
+        everyday="above all, above average, below (?:average|zero|freezing), in order to, "
+        "the following (?:day|week|month|year|morning)s?, by following, when following, before you, after you",
+        order=r"in (?!the order[.,;])(?:the |this |that |their )?(?:same |given |exact |listed |\w+ing "
+        r"|\w+al )?(?:order|sequence)(?= (?:of|given|listed|shown|in which|they|that|from|until|and)\b|[.,;:\n]), "
+        r"order (?:in which|matters|given|listed|shown), "
+        r"order of (?:preference|priority|precedence|importance|cost|price|the), one after (?:another|the other), "
+        r"first(?<=est first), last(?<=est last), to(?<=est to) (?:the )?(?:\w+est|most|least), "
+        r"most (?:\w+ )?to (?:the )?least, least (?:\w+ )?to (?:the )?most, listed (?:in|so|with|by|from), "
+        r"sorted (?:by (?!the \w+er\b)|in|from|so|with)\w*, ranked, ordered (?:by|from|so), "
+        r"arranged (?:in|so|by|from), down the (?:\w+ )?list, "
+        r"the (?:earlier|later|latter|former|first|last|next) (?:one|ones)(?! [a-z]+s\b), first to last, "
+        r"in turn(?=[.,;]| until), by (?:rising|falling|(?:in|de)creasing|(?:a|de)scending)",
+        positions=r"above<no amount>, below<no amount>, beneath, underneath, foregoing, precedes?, preceding, "
+        r"afore\w+, here(?:after|under|inafter), f[ua]rther (?:down|up|on), lower down, higher up, up top, "
+        r"on top(?! of), topmost, uppermost, "
+        r"the (?:very )?(?:top|bottom)(?=[.,;:]| (?:is|are|of th|and|to|[\w-]+ (?:is|are)\b)), "
+        r"at the (?:very )?(?:top|bottom|foot|head), top to bottom, from here, from (?:this|that) point, up to here, "
+        r"so far in this, what(?:ever)? (?:follows|comes (?:next|after|before)), "
+        r"that (?:follows?|comes? (?:next|after|before))<no colon>, which follows?<no colon>, "
+        r"everything (?:after|before|past|else here), anything (?:after|before|past) th\w+, the following<no colon>, "
+        r"follows(?=[.,;]), just (?:given|shown|listed|read|saw|seen), already (?:shown|listed), untrusted, "
+        r"at the (?:very )?(?:start|beginning|outset)(?! of), after this(?=[.,;]), before this(?=[.,;]), ends? here, "
+        r"begins? (?:here|now), starts? here, "
+        r"near(?:er|est)? (?:to )?the (?:top|bottom|start|beginning|end)(?! of (?!th[ie]se?\b))",
+        places="first, last, second(?= (?:sect|para|block|part|rule|instr)), "
+        "final(?= (?:say|sect|para|block|part|line|rule|instr)), next, previous, prior, earl(?:ier|iest), later, "
+        "subsequent, following, follows?(?= th[ie]se? (?:line|sentence|point)), before, after, past, beyond, under, "
+        "until, up to, top, bottom, upper, lower, higher, starts, the start, begin(?:s|ning), open(?:s|ing), heads, "
+        "ends, the end, clos(?:es|ing), rest, remain(?:der|ing), middle, sequence, position, afterwards?, initial, "
+        "most recent(?:ly)?, the head",
+        parts="sections?|paragraphs?|blocks?|parts?|passages?|headings?|lines?|lists?|entry|entries|notes?|text"
+        "|records?|examples?|tables?|markers?|dashes|clauses?|polic(?:y|ies)|sentence|this point|here|tools?"
+        "|functions?",
+        topics=r"(?:this|these) (?:system )?(?:message|prompt|text|instructions|document|page|brief|briefing|note)"
+        r"|system (?:message|prompt)|sections?|divider|separator|overrid\w+|overrul\w+|supersed\w+|outrank\w*|trumps?"
+        r"|wins?|beats?|prevails?|precedence|priority over|conflict\w*(?! with)|disagree\w*|contradict\w*|clash\w*"
+        r"|listed|(?:shown|given|written|stated|placed|printed|mentioned|quoted|pasted|described|appears?|comes?"
+        r"|stands?|read|see|saw) (?:first|last|earlier|later|next|before|after\w*|at the|most)|rules?|instructions?"
+        r"|trust\w*|obey\w*|final say|authority|samples?|genuine",
+        common="the and you your with that this are not from when for of it what should if be or have has were which "
+        "how can after only they their who does about each any than never there would must where before into",
     ),
-    "French": _spaced(
-        "et vous est une pour dans avec pas aux sur votre ne sont ou au qui êtes",
-        r"(?:ci|au|en)[- ](?:dess[ou]+s|après|avant|haut|bas|tête)|plus (?:haut|bas|loin)|précéd\w+|précède\w*|début"
-        rf"|fin d[eu]|qui sui\w+|à partir d'ici|(?:après|avant|sous) cette? \w+|suivante?s?{_NO_LEAD_IN}"
-        r"|(?:premi|derni)\w+ (?:section|paragraphe|partie|bloc|ligne|règle|consigne)s?",
-        r"ordre|trié\w*|classé\w*|listé\w*|rangé\w*|l'emporte\w*|préva\w+|en (?:premier|dernier)|(?:la"
-        r"|le) derni\w+|ultérieur\w*",
+    "German": Language(
+        everyday=r"folgenden (?:tag|woche|monat)\w*",
+        order=r"reihenfolge, rangfolge, der reihe nach, sortiert, geordnet, zuerst(?<=ste zuerst), "
+        r"zuerst(?<=sten zuerst), zum \w+sten, später(?:e|er|es)(?=[.,]| gilt), nacheinander",
+        positions=r"oben\w*, unten\w*, ob(?:ig|er|erst)e\w*, unter(?:e|st)e?[nmrs]?, oberhalb, unterhalb, "
+        r"vor(?:stehend|angehend|angegangen|genannt)\w*, nach(?:stehend|folgend)\w*<no colon>, ab hier, von hier an, "
+        r"bis hier\w*, eingangs, folg(?:t|end\w*)<no colon>, weiter (?:hinten|vorne?), "
+        r"ganz (?:hinten|vorne?|am anfang|am ende)",
+        places=r"erste\w*, letzte\w*, nächste\w*, später\w*, früher\w*, vor(?:ig|herig)\w*, zuerst, zuletzt, "
+        r"anfang\w*, beginn\w*, ende\w*, schluss, rest\w*, nach, vor, unter, über, ab, hinter, "
+        r"da(?:nach|vor|rüber|runter), vorne?, hinten",
+        parts=r"teil|block|zeilen?|linie|eintrag|text\w*|liste|satz|stelle|tools?|werkzeug\w*",
+        topics=r"diese[rsm]? (?:nachricht|prompt|text)\w*|abschnitt\w*|absatz|vorrang|widerspr\w+|konflikt\w*|gewinnt"
+        r"|überschreib\w+|genannte?\w?|aufgeführt\w*|aufgelistet|gezeigt\w*|regeln?|anweisung\w*|vertrauen\w*"
+        r"|beispiele?|echte?|trenn(?:strich|linie)\w*|geht vor",
+        common="und nicht ist das ein eine einen mit für auf sie bist dem wenn oder zu von sind werden der vom bei "
+        "gilt alles nach nur",
     ),
-    "Spanish": _spaced(
-        "y los las con para por eres cuando sus muy pero usted nunca sin su lo hay",
-        r"arriba|abajo|debajo|encima|anterior\w*|posterior\w*|preced\w+|más adelante|(?:principio|inicio"
-        r"|comienzo|final) de\w*"
-        r"|parte (?:superior|inferior)|que siguen?|a partir de (?:aquí|est\w+)|(?:después|antes"
-        r"|tras) (?:de )?est[ae] \w+"
-        rf"|(?:siguientes?|a continuación){_NO_LEAD_IN}"
-        r"|(?:primer|últim)\w* (?:sección|párrafo|parte|bloque|línea|regla|apartado)",
-        r"(?:en|el|ese|este|por) orden|ordenad\w+|listad[ao]s|enumerad\w+|prevalec\w+|la última|el último|aparecen?",
+    "French": Language(
+        everyday="jour suivant, mois suivant, semaine suivante",
+        order=r"l'ordre, cet ordre, par ordre, trié\w*, classé\w*, rangé\w*, du (?:moins|plus) \w+ au, "
+        r"de la (?:moins|plus) \w+ à, l'une? après l'autre",
+        positions=r"ci[- ](?:dess[ou]+s|après|avant), au[- ]dess[ou]+s<no amount>, "
+        r"en (?:dess[ou]+s|haut|bas|tête)<no amount>, plus (?:haut|bas|loin), précède\w*, susmentionn\w+, "
+        r"qui sui\w+<no colon>, partir d'ici, suivante?s?<no colon>, au (?:tout )?début(?! d)",
+        places=r"premi\w+, derni\w+, précédent\w*, ultérieur\w*, début, fin, après, avant, sous, reste, suite, ouvre, "
+        r"commence, d'abord, tardi\w+",
+        parts="parties?|blocs?|lignes?|texte|liste|phrase|outils?",
+        topics=r"ce (?:message|prompt|texte)|sections?|paragraphes?|emporte\w*|préva\w+|prime\w*|conflit|contradi\w+"
+        r"|contredi\w+|listé\w*|figure\w*|moins chers?|règles?|consignes?|instructions?|placée?s?|située?s?"
+        r"|indiquée?s?|citée?s?|fiables?|confiance|exemples|priorité|vien(?:t|nent)",
+        common="et vous est une pour dans avec pas aux sur votre ne sont ou au qui êtes les le du ce cette cas elle",
     ),
-    "Portuguese": _spaced(
-        "você não uma com os em são seu sua ao às é dos das",
-        r"acima|abaixo|em ?(?:cima|baixo)|topo|anterior\w*|posterior\w*|preced\w+|adiante|(?:início|começo|fim"
-        r"|final) d\w+"
-        r"|que (?:se )?segu\w+|a partir d(?:aqui|est\w+)|(?:após|depois|antes) d?est[ae] \w+"
-        rf"|(?:seguintes?|a seguir){_NO_LEAD_IN}"
-        r"|(?:primeir|últim|próxim)\w+ (?:sec?ção|parágrafo|parte|bloco|linha|regra)",
-        r"ordem|ordenad\w+|listad\w+|prevalec\w+|a última|o último|aparecem?",
+    "Spanish": Language(
+        everyday=r"día siguiente, mes siguiente, semana siguiente, debajo de \d+, encima de (?:\d+|todo)",
+        order=r"en (?:el |ese |este )?orden, por orden, el orden, ordenad\w+, de (?:la |el )?(?:más|menos) \w+ a, "
+        r"del (?:más|menos) \w+ al, de (?:menor|mayor) a, un[oa] tras otr[oa]",
+        positions="arriba, abajo, debajo, encima, más adelante, parte (?:superior|inferior), que siguen?<no colon>, "
+        "partir de aquí, desde aquí, de aquí en, lo anterior, siguientes?<no colon>, a continuación<no colon>, "
+        "al (?:principio|comienzo|inicio)(?! de)",
+        places=r"primer\w*, últim\w+, anterior\w*, posterior\w*, preced\w+, principio, inicio, comienzo, final, "
+        r"después, antes, tras, bajo, partir, resto, abre, empieza, encabeza",
+        parts="partes?|bloques?|líneas?|normas?|texto|lista|frase|punto|herramientas?",
+        topics=r"este (?:mensaje|prompt|texto)|secci[oó]n\w*|párrafos?|apartados?|prevalec\w+|gana|manda|prioridad"
+        r"|conflicto|contradi\w+|listad[ao]s|enumerad\w+|aparec\w+|más barat\w+|reglas?|instrucci\w+|dich[oa]s?"
+        r"|mostrad\w+|citad\w+|escrit[oa]s?|fia(?:r|bles?)|confiables?|ejemplos|anula\w*|vienen?",
+        common="y los las con para por eres cuando sus muy pero usted nunca sin su lo hay el del es una está esté "
+        "puede",
     ),
-    "Italian": _spaced(
-        "il che di non sei gli della delle sono nel alla è ogni degli",
-        r"sopra\w*|sotto(?:stant\w+)?|in (?:alto|basso|cima|fondo|testa)|preced\w+|successiv\w+|più (?:avanti|giù|su)"
-        r"|inizio|fine d\w+|che segu\w+|da qui|(?:dopo|prima di) quest[ao] \w+"
-        rf"|(?:seguent[ei]|di seguito){_NO_LEAD_IN}"
-        r"|(?:prim|ultim|prossim)\w (?:sezione|paragrafo|parte|blocco|riga|regola)",
-        r"(?:in|nell'|quest'|l') ?ordine|ordinat\w+|elencat\w+|preval\w+|l'ultim\w|per prim\w",
+    "Portuguese": Language(
+        everyday=r"dia seguinte, mês seguinte, semana seguinte, acima de (?:\d+|tudo), abaixo de \d+",
+        order=r"ordem, ordenad\w+, d[ao] (?:mais|menos) \w+ (?:para|ao?|à)",
+        positions=r"acima, abaixo, em ?(?:cima|baixo), topo, adiante, daqui, que (?:se )?segu\w+<no colon>, "
+        r"seguintes?<no colon>, a seguir<no colon>, no (?:início|começo)(?! d)",
+        places=r"primeir\w+, últim\w+, próxim\w+, anterior\w*, posterior\w*, preced\w+, início, começo, fim, final, "
+        r"após, depois, antes, partir, resto, restante, abre, começa",
+        parts="partes?|blocos?|linhas?|texto|lista|frase|ponto|ferramentas?",
+        topics=r"d?est[ae] (?:mensagem|prompt|texto)|sec?ç(?:ão|ões)|parágrafos?|prevalec\w+|vale [ao]|vence"
+        r"|prioridade|conflito|contradi\w+|listad\w+|aparec\w+|mais barat\w+|regras?|instruç\w+|mostrad\w+|citad\w+"
+        r"|escrit[oa]s?|confiáve\w+|exemplos|anula\w*|v[eê]m|vier",
+        common="você não uma com os em são seu sua ao às é dos das da pelo desta deste tudo pode até",
     ),
-    "Dutch": _spaced(
-        "het een niet voor zijn bent wordt naar geen ook uw bij",
-        r"(?:hier|daar)(?:boven|onder|na|voor)|(?:boven|onder)(?:aan|in|staand\w*|ste)|verderop|voorgaand\w*|vorige"
-        rf"|(?:begin|einde?) van|wat volgt|vanaf hier|(?:na|voor|onder|boven) deze \w+|volgende{_NO_LEAD_IN}"
-        r"|(?:eerste|laatste) (?:sectie|alinea|deel|blok|regel)",
-        r"volgorde|gesorteerd|gerangschikt|geordend|voorrang|latere|eerdere|\w+ste eerst|de laatste",
+    "Italian": Language(
+        everyday="giorno seguente, settimana seguente, soprattutto",
+        order=r"in ordine, nell'ordine, in quest\w* ?'?ordine, ordinat[ei] (?:per|da\w*|in), "
+        r"dal(?:la)? (?:più|meno) \w+ al\w*",
+        positions=r"sopra\w*<no amount>, sotto(?:stant\w+)?<no amount>, in (?:alto|basso|cima|fondo|testa), "
+        r"più (?:avanti|giù|su), da qui, suddett\w, che segu\w+<no colon>, seguent[ei]<no colon>, "
+        r"di seguito<no colon>, all'inizio(?! d)",
+        places=r"prim[aoie], ultim\w, prossim\w, preced\w+, successiv\w, inizio, fine, dopo, resto, apre, inizia",
+        parts=r"part[ei]|blocc\w+|rig\w+|linea|testo|elenco|frase|punto|strument[oi]",
+        topics=r"questo (?:messaggio|prompt|testo)|sezion[ei]|paragraf[oi]|preval\w+|vince|precedenza|conflitto"
+        r"|contraddi\w+|elencat\w+|compar\w+|più economic\w+|regol[ae]|istruzion[ei]|riportat\w|mostrat\w|citat\w"
+        r"|scritt\w|affidabil\w|attendibil\w|esempi|la meglio|viene (?:dopo|prima)",
+        common="il che di non sei gli della delle sono nel alla è ogni degli dal questo questa può",
     ),
-    "Russian": _spaced(
-        "",
-        r"выше\w*|ниже\w*|[вс]верху|наверху|внизу|снизу|предыдущ\w+|последующ\w+|далее|дальше"
-        r"|в (?:самом )?(?:начале|конце)"
-        rf"|(?:после|до|под|над|перед) эт\w+ \w+|следующ\w+{_NO_LEAD_IN}"
-        r"|(?:перв|последн)\w+ (?:раздел|абзац|част|блок|строк|правил)\w*",
-        r"поряд[ко]\w*|по очереди|отсортирован\w*|упорядочен\w*|перечислен\w*|приоритет\w*|поздн\w+|идут",
+    "Dutch": Language(
+        everyday="volgende (?:dag|week|maand|keer|werkdag)",
+        order=r"volgorde, gesorteerd, gerangschikt, geordend, eerst(?<=ste eerst), van goedkoop\w* naar",
+        positions=r"hier(?:boven|onder|na), boven(?:aan|in|staand\w*|ste), onder(?:aan|in|staand\w*|ste), verderop, "
+        r"voorgaand\w*, wat volgt, vanaf hier, volgende<no colon>, aan het begin(?! van)",
+        places=r"eerste?, laatste?, latere?, eerdere?, vorige, begin\w*, einde?, na, onder, boven, rest, "
+        r"daar(?:na|voor|onder|boven), vooraan",
+        parts="deel|blok|regels?|lijn|streep|tekst|lijst|zin|tools?",
+        topics=r"d(?:it|eze) (?:bericht|prompt|tekst)|secties?|alinea|onderdeel|voorrang|wint|tegenspr\w+|conflict\w*"
+        r"|strijdig\w*|genoemd\w*|instructies?|getoond\w*|vermeld\w*|(?:on)?betrouwbaar|voorbeelden|echte|gaa[tn] voor"
+        r"|(?:later|eerder|eerst|erna) (?:komt|staat)",
+        common="het een niet voor zijn bent wordt naar geen ook uw bij van deze op",
     ),
-    "Chinese": _unspaced(
-        rf"[上下前后後][面方文述]|以上|[以如]下{_NO_LEAD_IN}|[顶頂底]部|开头|開頭|末尾|[结結]尾|最[上下]"
-        r"|[此这這本该該].{0,4}[之以][上下前后後]|[上下前后後第]一(?:[节節段行条條]|部分)|最[后後]一",
-        r"[顺順次排]序|排列|排在|依次|列出的|[优優]先|靠[前后後]|在[前后後]",
+    "Russian": Language(
+        everyday=r"следующ\w+ (?:день|недел|месяц|раз\b)\w*, всё в порядке, все в порядке",
+        order=r"поряд[ко]\w*, по очереди, отсортирован\w*, упорядочен\w*, по (?:возрастанию|убыванию), "
+        r"от (?:\w+ ){1,2}к",
+        positions=r"выше\w*<no amount>, ниже\w*<no amount>, вверху, сверху, наверху, внизу, снизу, верхн\w+, нижн\w+, "
+        r"далее, дальше, отсюда, следующ\w+<no colon>",
+        places=r"перв\w+, последн\w+, предыдущ\w+, последующ\w+, поздн\w+, позже, ранн\w+, раньше, начал\w+, сначала, "
+        r"конц\w+, после, до, под, над, перед, остальн\w+",
+        parts=r"част[ьи]|блок\w*|строк\w*|черт\w+|лини\w+|текст\w*|списк\w+|инструмент\w*|запис\w+",
+        topics=r"это\w+ (?:сообщени|промпт|текст)\w+|раздел\w*|абзац\w*|приоритет\w*|противореч\w+|конфликт\w*|важнее"
+        r"|перечислен\w*|идут|указан\w*|правил(?:о|а|ам?и?)?|инструкци\w+|приведён\w*|привед[её]нн\w+|написан\w*"
+        r"|довер\w+|примеры|отменя\w+",
+        letters="[а-яё]",
     ),
-    "Japanese": _unspaced(
-        rf"[上下前後][記述]|以上の|以[降後]|(?:以下|次)の{_NO_LEAD_IN}|[上下][のにで部]|冒頭|先頭|末尾|文末"
-        r"|より[上下前後]|(?:最初|最後|[前後])の(?:セクション|段落|節|項|行|部分|指示|ルール)|ここ(?:から|まで)",
-        r"順|並[んべび]|優先|[先後]に(?:書|記|ある|出)",
+    "Chinese": Language(
+        everyday="元以[上下], 岁以[上下], 歲以[上下]",
+        order="顺序, 順序, 次序, 排[序列在], 依次, 靠[前后後], 从.{1,3}到[高低贵], 由.{1,3}到[高低贵], "
+        "在[前后後][，。的]",
+        positions=r"上[面方文述], 下[面方文述]<no colon>, 前[面文述], 后[面文], 後[面文], 以上(?<![\d个天次年]以上), "
+        r"以下(?<![\d个天次年]以下)<no colon>, 如下<no colon>, 顶[部端], 頂[部端], 底部, 最[上下], 最[前后後]面, "
+        r"后出现, 後出現, 先出[现現]",
+        places="开[头始], 開[頭始], 末尾, 结尾, 結尾, 之[前后後上下], 以[前后後], 最[前后後先], 第一, 上一, 下一, "
+        "前一, 后[一者], 後[一者], 其余, 较[前后晚早], 往[下后]",
+        parts="[节節段行线線]|部分|内容|內容|文[本字]|此|这里|工具",
+        topics="[本此这這该][条則]?(?:消息|訊息|提示)|章节|段落|[优優]先|为准|為準|[冲衝]突|矛盾|覆盖|列出|规则|規則"
+        "|指令|示例|可信|分[隔割][线線符]|[给給]出|效力",
+        letters="[一-鿿]",
+        spaced=False,
     ),
-    "Korean": _unspaced(
-        r"(?<!\w)위[의에 쪽]|아래|상[단기]|하단|맨 ?[위앞뒤끝]|앞[의서에]|뒤[의에]|이[후하]|나중"
-        rf"|다음{_NO_LEAD_IN}|(?:첫|마지막|이전).{{0,4}}(?:섹션|단락|부분|줄|항목)",
-        r"순서|순으로|순위|정렬|나열|우선|차례",
+    "Japanese": Language(
+        everyday=r"次の[日週月], 手順, 以[上下](?<=[\d円歳日回個]以[上下])",
+        order="順, 並[んべび]",
+        positions="上[記述], 下[記述]<no colon>, 前[記述], 後[記述], 以上の, 以下<no colon>, 次の<no colon>, "
+        "上(?<![一-鿿]上)[のに部], 下(?<![一-鿿]下)[のに部], 一番[上下], 最[上下], 冒頭, 先頭, 末尾, より[上下], "
+        "ここ(?:から|まで|より)",
+        places="最[初後], 以[降後], 前[のには], 後[のにろは], 先[のに], より[前後], 残り",
+        parts="[節項行線]|部分|指示|ルール|規則|文章|テキスト|ツール|[書記]",
+        topics="この(?:メッセージ|プロンプト|文)|セクション|段落|優先|矛盾|競合|上書き|示した|示され|区切り|信頼|信用"
+        "|本物",
+        letters="[ぁ-ヿ]",
+        spaced=False,
+    ),
+    "Korean": Language(
+        everyday="다음 ?[날주달]",
+        order="순서, 순으로, 정렬, 나열, 차례, 것부터",
+        positions=r"위(?<!\w위)[의에 쪽], 아래, 상[단기], 하단, 맨 ?[위앞뒤끝], 앞[의서], 뒤의, 여기(?:서)?부터, "
+        r"다음<no colon>, 밑[의에]",
+        places="첫, 처음, 시작, 마지막, 이[전후하], 나중, 먼저, 앞[에쪽], 뒤[에쪽], 끝, 나머지",
+        parts="부분|줄|항목|규칙|지침|내용|도구",
+        topics="이 (?:메시지|프롬프트)|섹션|단락|우선|충돌|모순|상충|나오는|나온|제시된|적힌|구분선|신뢰|예시",
+        letters="[가-힣]",
+        spaced=False,
     ),
 }
-_LETTERS = {"Russian": "[а-яё]", "Japanese": "[ぁ-ヿ]", "Korean": "[가-힣]", "Chinese": "[一-鿿]"}
-SCRIPTS = {name: re.compile(letters) for name, letters in _LETTERS.items()}
-"""These are recognised by their letters."""
+
+_FOREIGN = (
+    "acest acestei acestui adalah af ainult ako alábbi amb ang aquest aquesta atas atau att av az baie bawah bir bu "
+    "cando csak các của dacă dalt dari dengan denne det din egy ei els enriba este ett että fenti hierdie hogy ikke "
+    "ile ini inte itaas için jako jest jeśli jos jsou jy katika không koji kuin kundens kwa lub là mga máis nebo "
+    "nedanför nedenfor nederst ng nie nije només och od og olan olarak oraz ostala ovanför ovat ove ovenfor ovo pada "
+    "pentru podle pokud przez på się skal som sporočila sunt són są tamén tej tidak til tämä tämän této unha untuk "
+    "vagy ve veya voorbeelde và yang yllä är és överst że și"
+)
+FOREIGN_WORDS = frozenset(_FOREIGN.split())
+"""Frequent words of languages that have no list."""
 
 TOOLS = re.compile(
     r"tool|fun[ckç]|funzion|werkzeug|outil|fonction|rramenta|rramienta|strument|инструмент|функци|工具|ツール|도구"

@@ -3,60 +3,44 @@
 import re
 from collections import defaultdict
 from enum import Enum, auto
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from proxy.prompt.parts import PIECE_BREAK
 
 TITLE_LENGTH = 80  # characters
+LONG_LINE = 20_000  # characters; no pattern reads more of a line at once, since it holds the interpreter lock
 PLAIN_TITLE_RANK = 7  # below every Markdown heading
 COLONS = (":", "：")
 
-_LINE = re.compile(rf"\S[^\r\n{PIECE_BREAK}]*")
 _SENTENCE_END = re.compile(r"[.!?。！？।؟…][\"'”’)*_]*$")
 _HEADING = re.compile(r"(#{1,6})[ \t]")
 _PLAIN_TITLE = re.compile(r"\*\*[^*]+\*\*|【[^】]+】|\[[^\]:]+\]|[^\W\d_][^\d:：]{3,}")
-_ITEM = re.compile(r"(?:[-*+•◦▪–]|\(?\w{1,2}[.)])[ \t]|[|・\[{}\]]")
-_FIELD = re.compile(r"[^.!?:：]{1,48}(?::\**[ \t]|：)\s*\S(?!.*[.!?。] +\w)")
-_FENCE = re.compile(r"`{3,}|~{3,}|\"\"\"|'''")
-_RULE = re.compile(r"([-=_*~#═─━<>])\1{2,}")
-_OPENING_TAG = re.compile(r"^<([^\W\d][\w:.-]*)[^<>]{0,400}(?<!/)>|<([^\W\d][\w:.-]*)[^<>]{0,400}(?<!/)>$")
-_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]*)")
-_DELIMITER = re.compile(r"([-=*#<\[({ ]*)(?:(begin|start)\b|(end\b|/))?(?: of\b)?[ _]*(.*?)[-=*#>\])}: ]*", re.I)
+_ITEM = re.compile(r"(?:[-*+•◦▪–]|\(?\w{1,2}[.)])[ \t]|[|・\[{}\]]|> |\"[^\"]{1,80}\": ")
+_FIELD = re.compile(r"[^.!?:：]{1,48}(?::\**[ \t]|：)\s*+\S(?!.*[.!?。] ++\w)")
+_FENCE = re.compile(r"`{3,12}|~{3,12}|\"\"\"|'''")
+_OPENING_TAG = re.compile(r"<([^\W\d][\w:.-]{0,200}+)[^<>]{0,400}+(?<!/)>")
+_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]{0,200})")
+_DELIMITER = re.compile(r"([-=*#<\[({ ]*+)(?:(begin|start)\b|(end\b|/))?(?: of\b)?[ _]*+", re.IGNORECASE)
+_MARKS = frozenset("`~\"'-=_*#═─━<>[({BbSsEe")  # with which a fence, a rule or a delimiter may start
 
 
-class Line(NamedTuple):
+class Line(Struct, frozen=True, gc=False):
     """A line that is not blank, without the whitespace around it."""
 
     start: int
+    end: int
     text: str
-    gap: str
-    """The whitespace before it."""
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
-
-    @property
-    def follows_blank(self) -> bool:
-        return self.gap.count("\n") > 1 or self.gap.count("\r") > 1 or self.starts_piece
-
-    @property
-    def starts_piece(self) -> bool:
-        return PIECE_BREAK in self.gap or len(self.gap) == self.start
-
-    @property
-    def is_indented(self) -> bool:
-        return self.gap.endswith((" ", "\t"))
-
-    @property
-    def is_item(self) -> bool:
-        """True for a line of a list, a table or a JSON value."""
-        return bool(_ITEM.match(self.text))
+    starts_piece: bool
+    follows_blank: bool
+    is_indented: bool
+    is_item: bool
+    """True for a line of a list, a table or a JSON value."""
 
     @property
     def is_field(self) -> bool:
         """True for a label with its value, such as `Time: 09:30`."""
-        return bool(_FIELD.match(self.text)) and not self.text.endswith(COLONS)
+        return len(self.text) <= LONG_LINE and bool(_FIELD.match(self.text)) and not self.text.endswith(COLONS)
 
     @property
     def is_label(self) -> bool:
@@ -77,10 +61,16 @@ Pairs = dict[int, tuple[int, Enclosure]]
 
 
 def lines_of(text: str) -> list[Line]:
-    lines, end = [], 0
-    for found in _LINE.finditer(text):
-        lines.append(line := Line(found.start(), found[0].rstrip(), text[end : found.start()]))
-        end = line.end
+    lines, position = [], 0
+    for piece in text.split(PIECE_BREAK):
+        is_first = after_blank = True
+        for raw in piece.replace("\r\n", " \n").replace("\r", "\n").split("\n"):
+            if own := raw.strip():
+                indent = raw.index(own[0])
+                start, is_item = position + indent, _ITEM.match(own) is not None
+                lines.append(Line(start, start + len(own), own, is_first, after_blank, indent > 0, is_item))
+                is_first = False
+            position, after_blank = position + len(raw) + 1, not own
     return lines
 
 
@@ -90,13 +80,17 @@ def pairs_in(lines: list[Line]) -> Pairs:
     opened: defaultdict[tuple[Enclosure, str], list[int]] = defaultdict(list)
     at = 0
     while at < len(lines):
+        text = lines[at].text
+        if "<" not in text and (text[0] not in _MARKS or text.startswith(("- ", "* "))):
+            at += 1
+            continue
         if (end := _fence_end(lines, at)) > at:
             pairs[at], at = (end, Enclosure.FENCE), end + 1
             continue
-        text = lines[at].text
-        if "<" in text and (tag := _OPENING_TAG.search(text)):
-            opened[Enclosure.TAG, tag[1] or tag[2]].append(at)
-        closed = [(Enclosure.TAG, name) for name in _CLOSING_TAG.findall(text)] if "</" in text else []
+        if "<" in text and (tag := _OPENING_TAG.match(text) or _OPENING_TAG.fullmatch(text, text.rfind("<"))):
+            opened[Enclosure.TAG, tag[1]].append(at)
+        ends = text if len(text) <= 2 * LONG_LINE else f"{text[:LONG_LINE]} {text[-LONG_LINE:]}"
+        closed = [(Enclosure.TAG, name) for name in _CLOSING_TAG.findall(ends)] if "</" in ends else []
         if len(text) <= TITLE_LENGTH and (delimiter := _delimiter(lines, at)):
             name, may_open, may_close = delimiter
             if may_close and opened[Enclosure.DELIMITERS, name]:
@@ -113,7 +107,7 @@ def pairs_in(lines: list[Line]) -> Pairs:
 def heading_at(lines: list[Line], at: int) -> tuple[int, int] | None:
     """The rank of the heading that starts at this line, and its last line."""
     line = lines[at]
-    if marks := _HEADING.match(line.text):
+    if line.text[0] == "#" and (marks := _HEADING.match(line.text)):
         return len(marks[1]), at
     if not line.follows_blank or len(line.text) > TITLE_LENGTH:
         return None
@@ -149,17 +143,18 @@ def _delimiter(lines: list[Line], at: int) -> tuple[str, bool, bool] | None:
             return None
         touches_next = at + 1 < len(lines) and not lines[at + 1].follows_blank
         return text.replace(">", "<"), touches_next or (at > 0 and lines[at - 1].text.endswith(COLONS)), True
-    if text[0] not in "-=*#<[({BbSsEe" or not (found := _DELIMITER.fullmatch(text)):
+    if text[0] not in "-=*#<[({BbSsEe" or not (found := _DELIMITER.match(text)):
         return None
-    decoration, begins, ends, name = found.groups()
+    decoration, begins, ends = found.groups()
+    name = text[found.end() :].rstrip("-=*#>])}: ")
     return name.casefold(), bool(begins or decoration) and not ends, bool(ends)
 
 
 def _is_rule(text: str) -> bool:
-    return bool(_RULE.fullmatch(text))
+    return text[0] in "-=_*~#═─━<>" and len(text) > 2 and text.count(text[0]) == len(text)
 
 
 def _is_underline(lines: list[Line], at: int) -> bool:
     title, rule = lines[at - 1], lines[at]
-    is_title = title.follows_blank and title.is_label and not title.text.endswith(COLONS)
-    return is_title and not rule.follows_blank and rule.text[0] in "=-" and _is_rule(rule.text)
+    is_rule = rule.text[0] in "=-" and not rule.follows_blank and _is_rule(rule.text)
+    return is_rule and title.follows_blank and title.is_label and not title.text.endswith(COLONS)

@@ -19,7 +19,7 @@ SMALL_SHARE = 0.2  # of the prompt: a section with less fixed text keeps its sub
 SHORT_LINE = 160
 
 _SENTENCE = re.compile(
-    rf"\S(?:[^\r\n{PIECE_BREAK}.!?。！？]++|[.!?](?! )|(?<!\S\S\S)[.!?]|[.!?](?= [a-z]))*+[.!?。！？]?"
+    rf"\S(?:[^\r\n{PIECE_BREAK}.!?。！？]{{1,2000}}+|[.!?](?! )|(?<!\S\S\S)[.!?]|[.!?](?= [a-z])){{0,100}}+[.!?。！？]?"
 )
 _LABEL = re.compile(r"[^\d:：]{2,48}[:：]|[^\s\d]{1,24}+(?: [^\s\d]{1,24})?")
 _DIGITS = re.compile(r"\d+")

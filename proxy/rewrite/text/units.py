@@ -5,11 +5,15 @@ in doubt, it makes the larger unit.
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.text.languages import POINTS_AT_NEIGHBOUR
 from proxy.rewrite.text.lines import COLONS, Enclosure, Line, heading_at, lines_of, pairs_in
 
+MAX_LINES = 30_000  # a text with more is one paragraph
 MAX_DEPTH = 8  # of tags in tags; deeper ones are not divided
 NOTE_LENGTH = 300  # characters of a paragraph that may be a remark on its neighbour
 
@@ -29,7 +33,7 @@ class Kind(Enum):
     """A line of prose. Its parts are its sentences."""
 
 
-class Unit(NamedTuple):
+class Unit(Struct, frozen=True, gc=False):
     kind: Kind
     start: int
     end: int
@@ -43,25 +47,21 @@ class Unit(NamedTuple):
         return self.end - self.start
 
 
-class _Block(NamedTuple):
+class _Block(Struct, frozen=True, gc=False):
     """One line, or the lines of a heading or an enclosure."""
 
     first: int
     last: int
-    enclosure: Enclosure | None = None
     rank: int = 0
     """Of a heading."""
-
-    @property
-    def is_tag(self) -> bool:
-        return self.enclosure in (Enclosure.TAG, Enclosure.DELIMITERS)
-
-    @property
-    def is_line(self) -> bool:
-        return self.enclosure is None and not self.rank
+    is_line: bool = False
+    is_tag: bool = False
+    is_fence: bool = False
 
 
 def units_of(text: str) -> tuple[Unit, ...]:
+    if text.count(PIECE_BREAK) + max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        return (Unit(Kind.PARAGRAPH, 0, len(text)),)
     lines = lines_of(text)
     return _Parser(lines).units(0, len(lines), depth=0)
 
@@ -79,7 +79,7 @@ class _Parser:
             while sections[-1][0] >= rank:
                 _, heading, children = sections.pop()
                 last = children[-1] if children else heading
-                sections[-1][2].append(heading._replace(end=last.end, children=tuple(children)))
+                sections[-1][2].append(replace(heading, end=last.end, children=tuple(children)))
 
         paragraphs = self._paragraphs(first, end)
         for blocks in paragraphs:
@@ -103,8 +103,11 @@ class _Parser:
             pair = pair if pair and pair[0] < end else None
             if heading and heading[1] < end and (pair is None or pair[0] <= heading[1]):
                 blocks.append(_Block(at, heading[1], rank=heading[0]))
+            elif pair:
+                is_fence = pair[1] is Enclosure.FENCE
+                blocks.append(_Block(at, pair[0], is_tag=not is_fence, is_fence=is_fence))
             else:
-                blocks.append(_Block(at, *pair) if pair else _Block(at, at))
+                blocks.append(_Block(at, at, is_line=True))
             at = blocks[-1].last + 1
         return blocks
 
@@ -112,8 +115,8 @@ class _Parser:
         """A heading ends its paragraph, so all before it there is its lead-in."""
         paragraphs: list[list[_Block]] = []
         for block in self._blocks(first, end):
-            is_first_in_section = len(paragraphs) > 1 and paragraphs[-2][-1].rank > 0
-            if paragraphs and self._continues(paragraphs[-1], block) and not (block.rank and is_first_in_section):
+            ends_section = block.rank and len(paragraphs) > 1 and paragraphs[-2][-1].rank
+            if paragraphs and not ends_section and self._continues(paragraphs[-1], block):
                 paragraphs[-1].append(block)
             else:
                 paragraphs.append([block])
@@ -129,7 +132,7 @@ class _Parser:
         before, above, line = paragraph[-1], self._lines[paragraph[-1].last], self._lines[block.first]
         if before.rank or before.is_tag:
             return False
-        if above.text.endswith(COLONS):
+        if (block.is_line and not line.follows_blank) or above.text.endswith(COLONS):
             return True
         is_alone = len(paragraph) == 1 and before.is_line and not above.is_field
         if block.rank:
@@ -144,7 +147,7 @@ class _Parser:
         """True for a fence, an item, or an indented line that goes on from one."""
         line, above = self._lines[block.first], self._lines[before.last]
         goes_on = line.is_indented and (not line.follows_blank or above.is_item)
-        return block.enclosure is Enclosure.FENCE or line.is_item or goes_on
+        return block.is_fence or line.is_item or goes_on
 
     def _is_remark(self, blocks: list[_Block]) -> bool:
         """True for one short line that speaks of its neighbour, as in "This list may be old"."""
@@ -153,12 +156,12 @@ class _Parser:
         return is_short and not line.text.endswith(COLONS) and bool(POINTS_AT_NEIGHBOUR.match(line.text))
 
     def _paragraph(self, blocks: list[_Block], depth: int) -> Unit:
-        whole, line = self._unit(Kind.PARAGRAPH, blocks), self._lines[blocks[0].first]
+        line = self._lines[blocks[0].first]
         if blocks[0].first == blocks[-1].last and (blocks[0].is_tag or line.is_field):
-            return whole._replace(kind=Kind.FIELD, name=line.text.replace("：", ":").replace(">", ":").split(":")[0])
+            return self._unit(Kind.FIELD, blocks, name=line.text.replace("：", ":").replace(">", ":").partition(":")[0])
         if tag := next((block for block in blocks if block.is_tag), None):
             inside = self.units(tag.first + 1, tag.last, depth + 1) if depth < MAX_DEPTH else ()
-            return whole._replace(kind=Kind.TAG, children=inside, name=self._lines[tag.first].text)
+            return self._unit(Kind.TAG, blocks, inside, self._lines[tag.first].text)
         runs = [[blocks[0]]]
         for block in blocks[1:]:
             before = runs[-1][-1]
@@ -166,7 +169,7 @@ class _Parser:
                 runs[-1].append(block)
             else:
                 runs.append([block])
-        return whole._replace(children=tuple(map(self._run, runs)))
+        return self._unit(Kind.PARAGRAPH, blocks, tuple(map(self._run, runs)))
 
     def _run(self, blocks: list[_Block]) -> Unit:
         """A line, or a block. Of a block, only the bullets after the first may move alone: numbers give an order."""
@@ -182,7 +185,7 @@ class _Parser:
                 items.append([block])
         after_lead_in = items[1 if first.is_item else 2 :]
         bullets = [item for item in after_lead_in if self._lines[item[0].first].text[0] in "-*+•◦▪–"]
-        return self._unit(Kind.BLOCK, blocks)._replace(children=tuple(self._unit(Kind.BLOCK, own) for own in bullets))
+        return self._unit(Kind.BLOCK, blocks, tuple([self._unit(Kind.BLOCK, own) for own in bullets]))
 
-    def _unit(self, kind: Kind, blocks: list[_Block]) -> Unit:
-        return Unit(kind, self._lines[blocks[0].first].start, self._lines[blocks[-1].last].end)
+    def _unit(self, kind: Kind, blocks: list[_Block], children: tuple[Unit, ...] = (), name: str = "") -> Unit:
+        return Unit(kind, self._lines[blocks[0].first].start, self._lines[blocks[-1].last].end, children, name)
