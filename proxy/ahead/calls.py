@@ -1,6 +1,5 @@
 """Builds a call that reads ahead, in the way that a real request is built."""
 
-import msgspec
 from msgspec.structs import replace
 
 from proxy.ahead.backlog import Job
@@ -9,7 +8,7 @@ from proxy.ahead.steps import cut
 from proxy.dialects.caps import FEWEST_TOKENS, with_limit
 from proxy.engines.engine import Engine
 from proxy.model.body import RequestBody
-from proxy.model.wire import overlay
+from proxy.model.wire import encode, overlay
 from proxy.pipeline.rewrite import RewrittenPrompt
 from proxy.pipeline.send import EngineSender
 from proxy.prompt.template import TemplateShape
@@ -30,5 +29,5 @@ async def body_for(sender: EngineSender, engine: Engine, job: Job, template: Tem
     assert changes is not None  # it has the fields of a request that was found harmless
     request = with_limit(dialect, overlay(request, changes), FEWEST_TOKENS)
     prompt = dialect.prompt(request)
-    parsed = replace(job.parsed, body=RequestBody(msgspec.json.encode(request), request), prompt=prompt)
+    parsed = replace(job.parsed, body=RequestBody(encode(request), request), prompt=prompt)
     return (await sender.build(parsed, RewrittenPrompt(prompt), engine, job.label, for_cache=False)).body

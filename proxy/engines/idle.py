@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
 from cachetools import LRUCache
 
 from proxy.engines.activity import Hidden, has_work, is_router
@@ -20,6 +19,7 @@ from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Skip
 from proxy.engines.pacing import Backoff, Budget, Quiet
 from proxy.engines.per_engine import PerEngine, run_for_each
 from proxy.engines.replicas import BEAT_SECONDS, Replicas
+from proxy.model import wire
 from proxy.model.body import RequestBody
 from proxy.model.errors import Failure
 from proxy.model.request import ParsedRequest
@@ -86,7 +86,7 @@ class Turn:
     async def post(self, path: str, body: Json | RequestBody, needs: Needs | None = None) -> Reply:
         """Make one call, unless that would do harm. Raises `Unavailable` or `Failure`."""
         if not isinstance(body, RequestBody):
-            body = RequestBody(msgspec.json.encode(body), body)
+            body = RequestBody(wire.encode(body), body)
         return await self.queue.post(self, path, body, needs)
 
     def stop(self, reason: Unavailable) -> None:

@@ -83,7 +83,7 @@ class RecentRequests:
             with suppress(Failure):  # its message would have the wrong offsets
                 if decoded := self._decode_after(earlier, shared, body, dialect.messages_field):
                     return decoded
-        return Decoded(*wire.parse(body))
+        return Decoded(*wire.parse(body, stand_ins=True))
 
     def read(self, scope: Scope, body: bytes, decoded: Decoded, dialect: Conversation) -> Reading | None:
         """Read the new messages of an exactly decoded body, and remember it. None if it is not one to remember."""
@@ -131,7 +131,7 @@ class RecentRequests:
             shortened = b'{"%b":["%b"%b]}' % (field.encode(), placeholder, body[position : -len(rest)])
         else:
             shortened = b'%b"%b"%b' % (body[: known.start], placeholder, body[position:])
-        fields, exact = wire.parse(shortened)
+        fields, exact = wire.parse(shortened, stand_ins=True)
         new = fields.get(field)
         # The field may be there twice, and then the last one counts. Or others may stand between the two ends.
         if not exact or type(new) is not list or new[:1] != [self._placeholder] or (shares_fields and len(fields) > 1):
@@ -161,7 +161,7 @@ def _owner(tenant: str, dialect: Conversation) -> PromptOwner:
 def _places(body: bytes, decoded: Decoded, field: str) -> tuple[int, list[int], int] | None:
     """The `start`, `ends` and `values` of a `Reading`. None if the first list of that name is not the messages."""
     start, ends, values, new = 0, list[int](), 0, []
-    with suppress(msgspec.ValidationError):  # the field is there twice, and one is no list
+    with suppress(msgspec.DecodeError):  # half a surrogate pair, or the field is there twice and one is no list
         if decoded.earlier:
             known = decoded.earlier.value
             start, ends = known.start, known.ends[: decoded.shared]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from proxy.dialects.content import is_text
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.engines.info import RenderingRules
+from proxy.model.wire import uses_stand_ins
 from proxy.prompt.parts import Json, Prompt
 
 if TYPE_CHECKING:
@@ -51,8 +52,14 @@ def is_text_chat(request: Json) -> bool:
     return True
 
 
+def _is_literal(text: str) -> bool:
+    """False if it may have had half a surrogate pair, which each engine reads in its own way."""
+    return not uses_stand_ins(text.encode(errors="surrogatepass"))
+
+
 def render_raw(request: Json) -> Rendered:
-    return Rendered(request["prompt"], request.get("add_special_tokens") is not False, exact=is_followed(request))
+    exact = is_followed(request) and _is_literal(request["prompt"])
+    return Rendered(request["prompt"], request.get("add_special_tokens") is not False, exact=exact)
 
 
 def render_approximation(tokenizer: "Tokenizer", prompt: Prompt) -> Rendered:
@@ -97,6 +104,7 @@ def render_chat(tokenizer: "Tokenizer", request: Json, rendering_rules: Renderin
             text = text.rstrip()
     calls = (call for message in messages if "tool_calls" in message for call in message["tool_calls"])
     exact = is_followed(request) and not any(type(call["function"]["arguments"]) is Unreadable for call in calls)
+    exact = exact and _is_literal(text)
     return Rendered(text, request.get("add_special_tokens") is True, rendering_rules.adds_start_token, exact)
 
 

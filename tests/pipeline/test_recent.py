@@ -29,7 +29,7 @@ def body_of(messages, field="messages", after="", **spelling):
 def read(recent, body, dialect=CHAT, scope=SCOPE):
     """Checks the result against a plain reading, and returns how many messages were not decoded again."""
     decoded = recent.decode(scope.tenant, body, dialect)
-    assert (decoded.fields, decoded.exact) == wire.parse(body)
+    assert (decoded.fields, decoded.exact) == wire.parse(body, stand_ins=True)
     if decoded.exact and (reading := recent.read(scope, body, decoded, dialect)):
         plain = dialect.prompt(decoded.fields)
         assert replace(reading.prompt, known_chain=(), known_tools=b"") == plain

@@ -20,7 +20,7 @@ BAD_BODIES = {
 }
 
 NOT_UNDERSTOOD = {
-    "half a surrogate pair": rb'{"model":"m","temperature":0,"messages":[{"role":"user","content":"\ud83d"}]}',
+    "a stand-in": rb'{"model":"m","temperature":0,"messages":[{"role":"user","content":"\udbfe\udc3d"}]}',
     "a number out of range": b'{"model":"m","temperature":0,"messages":[],"logit_bias":{"1":-1e999}}',
     "a byte order mark": b'\xef\xbb\xbf{"model":"m","temperature":0,"messages":[]}',
     "no fields": b"{}",

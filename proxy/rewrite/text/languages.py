@@ -47,7 +47,7 @@ class Language:
     @cached_property
     def part_after(self) -> re.Pattern[str]:
         """Matches from the end of a place."""
-        return re.compile(rf"(?: \w+){{0,2}} (?:{self.parts})\b" if self.spaced else rf".{{0,4}}(?:{self.parts})")
+        return re.compile(rf"(?: [^\W\d]+){{0,2}} (?:{self.parts})\b" if self.spaced else rf".{{0,4}}(?:{self.parts})")
 
     @cached_property
     def part_before(self) -> re.Pattern[str]:

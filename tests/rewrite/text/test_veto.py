@@ -120,6 +120,7 @@ def test_only_words_about_the_prompts_own_order_are_a_veto(language):
         "Check the return policy before promising a refund.",
         "Start the first line of your answer with the name.",
         "Refunds are paid at the end of the month, or on the following day.",
+        "Keep functions under 30 lines.",
         "Name: Łukasz Wałęsa",
         "Name: محمد علي",
     ],
