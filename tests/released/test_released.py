@@ -42,6 +42,8 @@ RECORDS = {
     "tenant-v1.msgpack": Mark,
     "tokens-v1.bin": Segment,
 }
+# The fields that are no longer read.
+LEARNED_ANEW = {"layout-tools-v1.bin": {"tools"}}
 # Each route with a request body for it.
 ROUTES = [
     *(("POST", path, body) for path, body, _ in CACHED_REQUESTS),
@@ -80,7 +82,7 @@ def test_released_headers_are_read_and_sent(proxy):
 def test_every_released_record_opens(name, format):
     data = (CHECKOUT / "tests/fixtures/records" / name).read_bytes()
     assert RecordDecoder(format, Metrics()).open(data) is not None
-    assert set(msgspec.msgpack.decode(data)) <= {"v", *format.__struct_encode_fields__}
+    assert set(msgspec.msgpack.decode(data)) <= {"v", *format.__struct_encode_fields__, *LEARNED_ANEW.get(name, ())}
 
 
 @pytest.fixture

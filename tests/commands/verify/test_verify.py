@@ -75,9 +75,9 @@ def test_an_answer_that_depends_on_the_place_is_reported_for_that_family_and_mov
     found = report(DESK + SHOP)
     moves = {(move["family"][:10], move["move"]): rates(move["changes"]["answers"]) for move in found["moves"]}
     assert moves == {
-        ("# Lending ", "last-message"): (1, 0, 1),
-        ("# Lending ", "system-end"): (0, 0, 0),
-        ("You run th", "system-end"): (0, 0, 0),
+        ("You help m", "last-message"): (1, 0, 1),
+        ("You help m", "system-end"): (0, 0, 0),
+        ("<member>", "system-end"): (0, 0, 0),
     }
     assert {(pair["as_sent"], pair["rewritten"]) for pair in found["worst"]} == {
         ("Yes, you may.", "It is late.\x1b[2J")
