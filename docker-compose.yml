@@ -16,7 +16,7 @@ services:
     depends_on:
       redis: {condition: service_healthy}
       ollama-pull: {condition: service_completed_successfully}
-    volumes: ["tokenizers:/home/warmfront/.cache"]
+    volumes: ["tokenizers:/home/warmfront/.cache", "state:/var/lib/warmfront"]
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
@@ -101,5 +101,6 @@ services:
 volumes:
   ollama:
   prometheus:
+  state:
   tokenizers:
   vllm:

@@ -20,6 +20,8 @@ spec:
       # A Service named vllm would otherwise set VLLM_PORT=tcp://..., which stops the engine's start.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      securityContext:
+        fsGroup: 10001 # lets Warmfront write to its volume
       # preStop, one second of lame duck, timeouts.drain (60), and time for the engine to stop.
       terminationGracePeriodSeconds: 90
       # The engine is the one declared as a sidecar, so that it starts before Warmfront and stops after it has drained.
@@ -78,9 +80,12 @@ spec:
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
             - {name: tokenizers, mountPath: /home/warmfront/.cache}
+            - {name: state, mountPath: /var/lib/warmfront}
       volumes:
         - {name: scratch, emptyDir: {}}
         - {name: tokenizers, emptyDir: {}}
+        # For one pod. With several, give them a Redis, and make this an emptyDir.
+        - {name: state, persistentVolumeClaim: {claimName: warmfront-state}}
         - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
 ---
 apiVersion: v1
@@ -91,3 +96,12 @@ spec:
   selector: {app: warmfront}
   ports:
     - {name: http, port: 8400, targetPort: http}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: warmfront-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 1Gi}

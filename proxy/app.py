@@ -56,6 +56,7 @@ from proxy.store.background import BackgroundTasks
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 from proxy.store.redis import RedisStore
+from proxy.store.sqlite import SqliteStore
 from proxy.store.workers import Workers
 from proxy.telemetry.logs import Log
 from proxy.telemetry.metrics import MULTIPROCESS_FOLDER, Metrics
@@ -89,13 +90,14 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     client_timeouts = ClientTimeouts(settings.timeouts.client)
 
     store = open_store(settings, metrics)
+    state = store if store.shared else SqliteStore.of(settings, metrics)  # for what is learned
     make_engine = partial(Engine, timeouts=settings.timeouts, limits=settings.limits, metrics=metrics)
     fleet = Fleet([make_engine(upstream) for upstream in settings.upstreams()], settings.tokens.memory_bytes, metrics)
     dns_pools = DnsPools(fleet, make_engine, metrics)
     idle_queues = IdleQueues(fleet, store)
     tokenizers = {name: model.tokenizer for name, model in settings.models.items() if model.tokenizer}
-    traits = ModelTraits(idle_queues, tokenizers, settings.tokenizer, store, metrics)
-    rewriter = Rewriter(settings, traits, store, workers, background, metrics)
+    traits = ModelTraits(idle_queues, tokenizers, settings.tokenizer, state, metrics)
+    rewriter = Rewriter(settings, traits, store, state, workers, background, metrics)
     tokens = TokenService(settings.tokens, tokenizers, settings.tokenizer, store, metrics)
     authenticator = Authenticator(settings.tenants, settings.tenant_header)
     sender = EngineSender(tokens, traits, settings.salt_secret, authenticator.private_headers, metrics)
@@ -105,7 +107,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     callers = Callers(authenticator.private_headers, settings.cache_ignores_headers)
     revalidator = Revalidator(callers, Marks(store, settings.cache_ttl, metrics), background, metrics)
     holders = [recent.forget, rewriter.forget, tokens.forget, ahead.forget, savings.forget, revalidator.forget]
-    purges = Purges(store, [*holders, fleet.forget], metrics)
+    purges = Purges(store, state, [*holders, fleet.forget], metrics)
     quotas = Quotas(store, background)
     completions = CompletionCache(store, settings.cache_ttl, metrics)
     pipeline = Pipeline(
@@ -123,7 +125,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         forwarder=Forwarder(
             rewriter=rewriter,
             quotas=quotas,
-            dispatcher=Dispatcher(fleet, Router(store, metrics), settings.limits.in_flight, metrics),
+            dispatcher=Dispatcher(
+                fleet, Router(state, metrics, has_replicas=store.shared), settings.limits.in_flight, metrics
+            ),
             sender=sender,
             idle_queues=idle_queues,
             read_ahead=ahead.note_request,
@@ -146,10 +150,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             recorder.running() if recorder else nullcontext(),
         ):
             async with (
-                _running([savings.run, workers.run, store.run, rewriter.approvals.run]),
+                _running([savings.run, workers.run, *{store.run, state.run}, rewriter.approvals.run]),
                 _running([dns_pools.run, idle_queues.run]),
                 _running([fleet.run, traits.run, rewriter.run, tokens.run, ahead.run, purges.run, client_timeouts.run]),
             ):
+                await rewriter.approvals.refresh()
                 await dns_pools.wait_for_first_lookup()
                 await fleet.everything.wait_for_first_probe()
                 with suppress(TimeoutError):

@@ -1,6 +1,7 @@
 """A running Warmfront, as a test talks to it."""
 
 import json
+import tempfile
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -72,11 +73,12 @@ class Proxy:
 
 @contextmanager
 def in_thread(**settings):
-    settings = Settings(**{"ahead": "off", **settings})  # most tests count an engine's calls
-    with served(create_app(settings), http=protocol_for(settings.timeouts.client), lifespan="on") as port:
-        proxy = Proxy(port)
-        with proxy.http:
-            yield proxy
+    with tempfile.TemporaryDirectory(prefix="warmfront-state-", ignore_cleanup_errors=True) as state:
+        settings = Settings(**{"ahead": "off", "state_dir": state, **settings})  # most tests count an engine's calls
+        with served(create_app(settings), http=protocol_for(settings.timeouts.client), lifespan="on") as port:
+            proxy = Proxy(port)
+            with proxy.http:
+                yield proxy
 
 
 @contextmanager

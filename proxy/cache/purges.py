@@ -19,6 +19,7 @@ POLL_SECONDS = 1
 ANNOUNCE_ATTEMPTS = 8
 
 TICKET_KIND = "ticket"
+EVERY_KIND = "*"  # the key of the approvals has no kind
 
 
 class PurgeLog(Record, tag=1, frozen=True):
@@ -27,8 +28,8 @@ class PurgeLog(Record, tag=1, frozen=True):
 
 
 class Purges:
-    def __init__(self, store: Store, holders: Sequence[Forget], metrics: Metrics) -> None:
-        self._store = store
+    def __init__(self, store: Store, state: Store, holders: Sequence[Forget], metrics: Metrics) -> None:
+        self._store, self._state = store, state
         self._holders = holders
         self._logs = RecordDecoder(PurgeLog, metrics)
         self._seen: set[str] | None = None
@@ -42,6 +43,8 @@ class Purges:
         self._forget(purge)
         if self._store.shared:
             await self._announce(purge)
+        else:
+            await self._state.purge(purge, [EVERY_KIND])
         return deleted
 
     def ticket(self, scope: Scope, ttl: float) -> str:

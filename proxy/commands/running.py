@@ -2,10 +2,12 @@
 
 from pathlib import Path
 from typing import Annotated, NoReturn
+from urllib.parse import urlsplit
 
 import typer
 
 from proxy.config.settings import Settings, load_settings
+from proxy.store.folder import admin_token, is_loopback, kept_token
 
 SECONDS = 30
 
@@ -23,9 +25,11 @@ def ask(method: str, path: str, url: str | None, config: Path | None, body: obje
 
     settings = load_settings(config)
     url = (url or _own_url(settings)).rstrip("/").removesuffix("/v1")
-    if settings.admin_token is None:
+    # The token that was made for this machine goes to no other.
+    token = admin_token(settings) if settings.admin_token else kept_token(settings) if _is_local(url) else None
+    if token is None:
         _fail("This needs the admin token. Set WARMFRONT_ADMIN_TOKEN here and for `warmfront serve`, or give --config.")
-    headers = {"authorization": f"Bearer {settings.admin_token.get_secret_value()}"}
+    headers = {"authorization": f"Bearer {token}"}
     try:
         response = httpx.request(
             method, f"{url}/admin/{path}", json=body, headers=headers, timeout=SECONDS, trust_env=False
@@ -38,6 +42,20 @@ def ask(method: str, path: str, url: str | None, config: Path | None, body: obje
         except (ValueError, LookupError, TypeError):
             _fail(f"{url} answers {response.status_code}, and does not seem to be Warmfront.")
     return response.content
+
+
+def status_link(settings: Settings) -> str | None:
+    """The status page's address, or None if it is off. A token that Warmfront made stands in its fragment."""
+    if (token := admin_token(settings)) is None:
+        return None
+    return f"{_own_url(settings)}/admin/" + ("" if settings.admin_token else f"#token={token}")
+
+
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
 
 
 def _own_url(settings: Settings) -> str:

@@ -52,7 +52,9 @@ class Settings(BaseSettings, Options):
     workers: PositiveInt = 1
     """Processes that serve."""
     redis: SecretStr | None = None
-    """The URL of Redis. Without it, everything is kept in memory."""
+    """The URL of Redis. Without it, answers are kept in memory, and what is learned in `state_dir`."""
+    state_dir: Path | None = None
+    """The folder for what outlives a restart. By default, the platform's place for state."""
     record: Path | None = None
     """A file to which request bodies are added, for `explain`, `bench` and `verify`."""
     record_bytes: Size = ByteSize(256 << 20)
@@ -72,7 +74,7 @@ class Settings(BaseSettings, Options):
     """The tokenizer of every model that has none of its own."""
 
     admin_token: Secret | None = None
-    """Opens `/admin/`, which is off without it."""
+    """Opens `/admin/`. Without it, one is made on loopback, and elsewhere `/admin/` is off."""
     allowed_hosts: Hosts = ()
     """The public names under which clients reach Warmfront. Addresses and private names need no entry."""
     allowed_origins: Origins = None

@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(
 )
 _QUOTED = re.compile(r"""(["']).*\1""")
 _SWITCHES = frozenset(("true", "false", "on", "off", "yes", "no", "none", "null", "disabled", "0"))
-NOT_SWITCHES = ("admin_token", "record", "salt_secret", "tenant_header", "tokenizer")
+NOT_SWITCHES = ("admin_token", "record", "salt_secret", "state_dir", "tenant_header", "tokenizer")
 """Any text turns these on, even `off`."""
 
 

@@ -66,13 +66,19 @@ class Dispatcher:
         self._calls = metrics.counter("upstream_requests", "Requests sent to an engine.", "upstream")
 
     async def attempts(
-        self, scope: Scope, prompt: Prompt | None, engines: Sequence[Engine], *, may_be_resent: bool
+        self,
+        scope: Scope,
+        prompt: Prompt | None,
+        engines: Sequence[Engine],
+        *,
+        may_be_resent: bool,
+        no_store: bool = False,
     ) -> "Attempts":
         """Look up which engines hold the prompt's prefixes, and return the request's attempts."""
         self._budget.earn()
         # A DNS pool of one engine may grow, and its conversations must then be known to be there.
         is_routed = len(engines) > 1 or engines[0].options.is_dns_pool
-        lookup = await self._router.look_up(scope, prompt) if is_routed else PrefixLookup()
+        lookup = await self._router.look_up(scope, prompt, no_store=no_store) if is_routed else PrefixLookup()
         return Attempts(
             self._fleet, self._router, self._budget, self._count_call, scope, lookup, engines, may_be_resent
         )

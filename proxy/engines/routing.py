@@ -49,6 +49,7 @@ class PrefixLookup(Struct, frozen=True):
     records: Sequence[PrefixRecord] = ()
     opening: bytes | None = None
     exchanges: int = 0
+    no_store: bool = False
 
 
 class DecayingCounter(defaultdict[str, float]):
@@ -74,25 +75,28 @@ class DecayingCounter(defaultdict[str, float]):
 
 
 class Router:
-    def __init__(self, store: Store, metrics: Metrics) -> None:
-        self._shared = store if store.shared else None
+    def __init__(self, store: Store, metrics: Metrics, *, has_replicas: bool = True) -> None:
+        self._shared, self._has_replicas = store if store.shared else None, has_replicas
         self._local = MemoryStore(LOCAL_BYTES)  # also keeps conversations on their engines while Redis is down
         self._routes = RecordDecoder(Route, metrics)
         self._recent = DecayingCounter()
         self._arrivals = DecayingCounter()
 
-    async def look_up(self, scope: Scope, prompt: Prompt | None) -> PrefixLookup:
+    async def look_up(self, scope: Scope, prompt: Prompt | None, *, no_store: bool = False) -> PrefixLookup:
         """Read the records of the prompt's prefixes."""
         if prompt is None:
             return PrefixLookup()
         opening, prefixes = hash_prefixes(scope, prompt)
         stem = key_for("route", scope, "")
         keys = [stem + prefix.name for prefix in prefixes]
-        theirs = await self._shared.get_many(keys) if self._shared else [None] * len(keys)
-        ours = await self._local.get_many(keys)
+        ours = theirs = await self._local.get_many(keys)
+        is_known = any(own and not prefix.is_preamble for own, prefix in zip(ours, prefixes, strict=True))
+        if self._shared and (self._has_replicas or not is_known):
+            theirs = await self._shared.get_many(keys)
+            ours = await self._local.get_many(keys)  # other requests may have been routed meanwhile
         routes = list(map(self._fresher, theirs, ours))
         records = list(map(PrefixRecord, keys, routes, prefixes))
-        return PrefixLookup(records, opening, (len(prompt.turns) + 1) // 2)
+        return PrefixLookup(records, opening, (len(prompt.turns) + 1) // 2, no_store)
 
     def _fresher(self, theirs: bytes | None, ours: bytes | None) -> Route | None:
         """Return the record with more uses. In a burst, the local copy has counts that Redis has not yet received."""
@@ -123,10 +127,10 @@ class Router:
         self._arrivals[name] += name != holders.home
         for known in lookup.records:
             if known.prefix.noted or known is best:
-                self._note(known, name, used=known is best)
+                self._note(known, name, used=known is best, no_store=lookup.no_store)
         return healthy[name]
 
-    def _note(self, known: PrefixRecord, name: str, *, used: bool) -> None:
+    def _note(self, known: PrefixRecord, name: str, *, used: bool, no_store: bool) -> None:
         """Record that the engine `name` got this prefix. `used` means that it was the longest known one."""
         before, route = known.route, Route(name)
         if before is not None:
@@ -137,5 +141,5 @@ class Router:
             route = Route(name, others[: MAX_HOLDERS - 1], uses)
         record = encode(route)
         self._local.put(known.key, record, ROUTE_TTL)
-        if self._shared is not None:
+        if self._shared is not None and not no_store:
             self._shared.put(known.key, record, ROUTE_TTL)

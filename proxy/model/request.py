@@ -57,6 +57,11 @@ class RequestHead(Struct, frozen=True):
         """The path with its query."""
         return f"{self.path}?{self.query}" if self.query else self.path
 
+    @property
+    def no_store(self) -> bool:
+        """True if nothing that is derived from the request's content may leave this process's memory."""
+        return "no-store" in self.headers.get("cache-control", "").lower()
+
 
 class ParsedRequest(Struct, frozen=True):
     """What the parser read from a request. No later step changes it."""

@@ -136,7 +136,9 @@ class Forwarder:
     ) -> tuple[EngineRequest, EngineResponse]:
         """Try engines until one answers. The caller must give back that engine's slot."""
         prompt = rewritten.prompt or _text_prompt(parsed)
-        attempts = await self.dispatcher.attempts(parsed.scope, prompt, engines, may_be_resent=parsed.may_be_resent)
+        attempts = await self.dispatcher.attempts(
+            parsed.scope, prompt, engines, may_be_resent=parsed.may_be_resent, no_store=parsed.head.no_store
+        )
         while True:
             engine = await attempts.enter_next(trace)
             try:

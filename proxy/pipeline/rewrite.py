@@ -44,7 +44,7 @@ class RewriteStep:
         if prompt is None or dialect is None or mode == "off":
             return RewrittenPrompt(prompt)
         started = perf_counter()
-        self._plan = await self._rewriter.plan(scope, mode, prompt, engines)
+        self._plan = await self._rewriter.plan(scope, mode, prompt, engines, no_store=parsed.head.no_store)
         rewrite, link = self._plan.rewrite, self._plan.link
         rewritten = RewrittenPrompt(prompt, link=link)
         trace.cause, trace.cause_at = rewrite.cause, rewrite.cause_at

@@ -160,7 +160,9 @@ class EngineSender:
         self, parsed: ParsedRequest, dialect: Dialect, rewritten: RewrittenPrompt, model: ServedModel
     ) -> Prepared:
         fields = parsed.body.edited(rewritten.changes).fields
-        call = EngineCall(parsed.scope, dialect, fields, rewritten.prompt, model, bool(rewritten.changes))
+        call = EngineCall(
+            parsed.scope, dialect, fields, rewritten.prompt, model, parsed.head.no_store, bool(rewritten.changes)
+        )
         return await self._tokens.prepare(call, may_edit=parsed.mode not in ("off", "observe"))
 
     def _report_refusal(self, refused: EngineRequest) -> None:

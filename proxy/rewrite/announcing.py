@@ -32,10 +32,10 @@ class Announcer:
         is_new, self._offered[suggestion.id] = suggestion.id not in self._offered, True
         return is_new
 
-    async def announce(self, suggestion: Suggestion) -> None:
-        """The line has no text of the prompt."""
+    async def announce(self, suggestion: Suggestion, *, no_store: bool) -> None:
+        """The line has no text of the prompt. The record has."""
         id = suggestion.id
-        if self._store.shared and self._store.healthy:
+        if self._store.shared and self._store.healthy and not no_store:
             # The record is under its tenant and model, so that a purge reaches it. The id leads to it.
             key = key_for("layout", Scope(suggestion.tenant, suggestion.model), f"suggestion-{id}")
             self._store.put(key, encode(ApprovalsRecord({id: suggestion.setting})), LIFETIME)

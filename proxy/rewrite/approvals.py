@@ -52,14 +52,23 @@ def for_scope(approvals: Mapping[str, Approval], scope: Scope) -> dict[str, Appr
 
 
 class Approvals:
-    def __init__(self, options: RewriteOptions, store: Store, workers: Workers, metrics: Metrics) -> None:
+    def __init__(
+        self, options: RewriteOptions, store: Store, workers: Workers, metrics: Metrics, *, has_replicas: bool
+    ) -> None:
+        self._has_replicas = has_replicas
         self.configured = configured(options)
         self.live: dict[str, Approval] = {}
         self.revision = 0
         self._store, self._records = store, RecordDecoder(ApprovalsRecord, metrics)
         self._raw: bytes | None = None
+        self._is_unwritten = False
         self._by_scope: LRUCache[Scope, dict[str, Approval]] = LRUCache(MAX_SCOPES)
         self._in_every_worker = workers.topic("approval", Change, bool, self._change_here)
+
+    @property
+    def are_stored(self) -> bool:
+        """False if those that were given while serving last only until Warmfront stops."""
+        return not self._is_unwritten
 
     def of(self, scope: Scope) -> dict[str, Approval]:
         if not (self.configured or self.live):
@@ -73,32 +82,36 @@ class Approvals:
         if approval and id not in self.live and len(self.live) >= MAX_APPROVALS:
             raise Failure(400, EndReason.INVALID_REQUEST, f"There are {MAX_APPROVALS:,} approvals. Revoke one first.")
         change = Change(id, approval.setting if approval else None)
-        if not self._store.shared:
-            if (await self._in_every_worker.ask_all(change))[1]:
-                raise Failure(503, EndReason.STORE_UNAVAILABLE, "A worker did not answer, and may not have the change.")
-            return
+        is_written = await self._store_change(change)
+        if self._has_replicas:
+            if not is_written:
+                raise Failure(
+                    503, EndReason.STORE_UNAVAILABLE, "Redis did not take the change, so nothing has changed."
+                )
+        elif (await self._in_every_worker.ask_all(change))[1] and not is_written:
+            raise Failure(503, EndReason.STORE_UNAVAILABLE, "A worker did not answer, and may not have the change.")
+
+    async def _store_change(self, change: Change) -> bool:
         for _ in range(ATTEMPTS):
             await self.refresh()
             if await self._write(_changed(self.live, change)):
-                return
+                return True
             await asyncio.sleep(POLL_SECONDS / ATTEMPTS)
-        raise Failure(503, EndReason.STORE_UNAVAILABLE, "Redis did not take the change, so nothing has changed.")
+        return False
 
     async def refresh(self) -> None:
-        """Take over other replicas' changes. A Redis that has lost the approvals, as by a flush, gets them back."""
-        if not self._store.shared:
-            return
+        """Take over other replicas' changes. A store that has lost the approvals, as by a flush, gets them back."""
         known, raw = self._raw, await self._store.get(KEY)
-        if raw == known or self._raw is not known or (raw is None and not self._store.healthy):
+        if self._raw is not known or (raw is None and not self._store.healthy):
             return
         self._raw = raw
-        if record := self._records.open(raw):
+        if raw != known and (record := self._records.open(raw)):
             self._set(record.opened())
-        elif raw is None:
+        elif self._is_unwritten or (raw is None and self.live):
             await self._write(self.live)
 
     async def run(self) -> None:
-        while self._store.shared:
+        while True:
             await self.refresh()
             await asyncio.sleep(POLL_SECONDS)
 
@@ -110,11 +123,14 @@ class Approvals:
         return is_written
 
     async def _change_here(self, change: Change) -> bool:
-        self._set(_changed(self.live, change))
+        await self.refresh()
+        if (changed := _changed(self.live, change)) != self.live:
+            self._set(changed)
+            self._is_unwritten = True
         return True
 
     def _set(self, approvals: dict[str, Approval]) -> None:
-        self.live, self.revision = approvals, self.revision + 1
+        self.live, self.revision, self._is_unwritten = approvals, self.revision + 1, False
         self._by_scope.clear()
 
 

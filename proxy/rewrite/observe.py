@@ -48,6 +48,7 @@ class Observation:
     system: Text
     template_at: Address | None
     template: Text | None
+    no_store: bool = False
 
     @property
     def texts(self) -> Iterator[Text]:

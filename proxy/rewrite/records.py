@@ -23,7 +23,12 @@ class LayoutIndex(Record, tag=1, frozen=True):
 
 
 class LayoutEntry(Record, tag=4, frozen=True):
-    """It is stored under its own digest, and so never changes."""
+    layout: Layout
+    signature: Signature
+
+
+class HashedLayoutEntry(Record, tag=5, frozen=True):
+    """It has digests for its texts. It is stored under its own digest, and so never changes."""
 
     layout: Layout
     signature: Signature

@@ -20,12 +20,12 @@ from proxy.rewrite.approvals import Approvals
 from proxy.rewrite.learn.review import Review, Verdict
 from proxy.rewrite.learn.reviewer import Reviewer
 from proxy.rewrite.normalize import Normalizer, may_need_edits
-from proxy.rewrite.observe import Observation, Text, system_text_of
+from proxy.rewrite.observe import Observation, Text, observe, system_text_of
 from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.planner import Plan, Planner
 from proxy.rewrite.policy import Policy, policy_for
 from proxy.rewrite.prefill import ObservedPrefill
-from proxy.rewrite.sharing import LIFETIME, Sharing
+from proxy.rewrite.sharing import CONVERSATION_LIFETIME, LIFETIME, Sharing
 from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.views import MAX_LISTED, Listing, view
@@ -48,16 +48,18 @@ class Rewriter:
         settings: Settings,
         traits: ModelTraits,
         store: Store,
+        state: Store,
         workers: Workers,
         background: BackgroundTasks,
         metrics: Metrics,
     ) -> None:
         self._settings, self._traits, self._background = settings, traits, background
-        self.approvals = Approvals(settings.rewrite, store, workers, metrics)
+        self._sees_all = not store.shared and settings.workers == 1
+        self.approvals = Approvals(settings.rewrite, state, workers, metrics, has_replicas=store.shared)
         self.announcer = Announcer(store, workers, metrics)
-        self._planner = Planner(sees_all=not store.shared)
+        self._planner = Planner(sees_all=self._sees_all)
         self._reviewer = Reviewer(metrics)
-        self._sharing = Sharing(store, metrics) if store.shared else None
+        self._sharing = Sharing(state, metrics, CONVERSATION_LIFETIME if store.shared else LIFETIME)
         self._policy_for = lru_cache(256)(partial(policy_for, settings.rewrite))
         self._fault = metrics.degradation("rewrite", "prompts go on unchanged")
         self._observed = ObservedPrefill(metrics)
@@ -72,17 +74,23 @@ class Rewriter:
             self._fault.report(type(error).__name__)
         return {}, ()
 
-    async def plan(self, scope: Scope, mode: Mode, prompt: Prompt, engines: Sequence[Engine]) -> Plan:
+    async def plan(
+        self, scope: Scope, mode: Mode, prompt: Prompt, engines: Sequence[Engine], *, no_store: bool = False
+    ) -> Plan:
         """In observe mode, what the default would do. Call `accepted` or `refused` with the result."""
         try:
+            await self._traits.recall(engines, scope.model)
             if mode != "observe" and any(prompt.system[prompt.first_message :]):  # a template may need them joined
                 await self._traits.wait_for_templates(engines, scope.model)
             policy = self._policy(scope, mode, engines)
             link = await self._link(scope, prompt)
             if len(text := system_text_of(prompt)) > LONG_TEXT:
                 await _parse_aside(self._planner.parsed.text(scope, text).outline)
+            self._complete_layouts(scope, prompt, policy, link)
             seen = self._planner.observe(scope, prompt, policy, self.approvals.of(scope), link, time.time())
-            seen.known.mode = mode
+            seen.known.mode, seen.no_store = mode, no_store
+            for own in (own.application for own in seen.texts if own.application):
+                self._sharing.withhold(seen.known, own.name, no_store=no_store)
             try:
                 await self._review(seen, may_wait=mode != "observe")
             except asyncio.CancelledError:
@@ -116,7 +124,7 @@ class Rewriter:
                 return
             if not plan.applied:
                 self._observed.count(seen.scope, seen.prompt, plan.rewrite, seen.policy.template)
-            elif self._sharing:
+            elif not seen.no_store:
                 self._sharing.store_request(seen.scope, seen.prompt, request)
             self._tell_others(seen)
         except Exception as error:
@@ -173,18 +181,21 @@ class Rewriter:
         return self._policy_for(mode, places, traits.template, passed_probe=traits.late_system_passed)
 
     async def _link(self, scope: Scope, prompt: Prompt) -> Link[Forwarding]:
-        """Find the request before this one. Other replicas are asked only for what this one does not know."""
+        """Find the request before this one. The store is asked only for what this process does not know."""
         conversations = self._planner.conversations
         link = conversations.link(scope, prompt)
-        if self._sharing is None:
+        if link.direct and (link.certain or self._sees_all):
             return link
         known = self._planner.scopes.enter(scope)
         if self._sharing.is_stale(known) and not any(own.layout.acts for own in known.systems):
             await self._sharing.sync(scope, known)
-        if link.direct and link.certain:
-            return link
         elsewhere = await self._sharing.last_request(scope, prompt)
         return conversations.link(scope, prompt, elsewhere) if elsewhere else link
+
+    def _complete_layouts(self, scope: Scope, prompt: Prompt, policy: Policy, link: Link[Forwarding]) -> None:
+        if (known := self._planner.scopes.get(scope)) and self._sharing.lacks_text(known):
+            for text in observe(scope, prompt, policy, {}, known, link, self._planner.parsed).texts:
+                self._sharing.complete(known, text.parsed.outline)
 
     async def _review(self, seen: Observation, *, may_wait: bool) -> None:
         """Start the reviews that are due. A request whose prefix is lost anyway waits briefly for a new layout."""
@@ -212,10 +223,8 @@ class Rewriter:
                 application.has_news = False
                 suggestions = self._planner.suggestions(scope, application, self.approvals.of(scope))
                 for suggestion in filter(self.announcer.is_new, suggestions):
-                    self._background.start(self.announcer.announce(suggestion))
-        if self._sharing is None:
-            known.news.clear()
-        elif known.news or self._sharing.is_stale(known):
+                    self._background.start(self.announcer.announce(suggestion, no_store=seen.no_store))
+        if self._sharing.has_news(known) or self._sharing.is_stale(known):
             self._background.start(self._sharing.sync(scope, known))
 
 

@@ -1,1 +1,1 @@
-"""Memory and Redis behind one interface."""
+"""Memory, SQLite and Redis behind one interface."""

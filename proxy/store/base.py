@@ -29,6 +29,8 @@ class Purge(NamedTuple):
 
     def pattern(self, kind: str) -> str:
         """A glob over the keys of one kind."""
+        if self.tenant is None and self.model is None:
+            return f"{PREFIX}:{kind}:*"
         model = "*" if self.model is None else digest(self.model)
         return f"{PREFIX}:{kind}:{self.tenant or '*'}:{model}:*"
 

@@ -77,7 +77,9 @@ class TokenCounter:
             # Template arguments are not counted in `size`, and may be of any length.
             small = size <= SMALL_BYTES and len(msgspec.json.encode(engine_call.request)) <= SMALL_BYTES
             render = partial(_render, tokenizer, engine_call)
-            tokenized = await self._encoder.encode(engine_call.scope, tokenizer, render, small=small)
+            tokenized = await self._encoder.encode(
+                engine_call.scope, tokenizer, render, small=small, no_store=engine_call.no_store
+            )
         except Exception as error:  # a chat template is a program, and may raise anything
             self.failed.report(type(error).__name__)
             return None

@@ -102,7 +102,13 @@ class Encoder:
         return self._last_work is None or (self._last_work.done() and not self._last_work.cancelled())
 
     async def encode(
-        self, scope: Scope, tokenizer: "Tokenizer", render: Callable[[], Rendered], *, small: bool = False
+        self,
+        scope: Scope,
+        tokenizer: "Tokenizer",
+        render: Callable[[], Rendered],
+        *,
+        small: bool = False,
+        no_store: bool = False,
     ) -> Tokenized:
         """Renders and encodes a prompt. A `small` one is done on the event loop, which is faster than a handover."""
 
@@ -117,7 +123,7 @@ class Encoder:
             stored = await self._store.get_many(keys) if keys else []
             finished = await self.in_thread(lambda: self._finish(partial, stored))
         tokenized, writes = finished
-        for key, record in writes.items():
+        for key, record in () if no_store else writes.items():
             self._store.put(key, record, TTL_SECONDS)
         return tokenized
 

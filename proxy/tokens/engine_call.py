@@ -52,6 +52,7 @@ class EngineCall:
     """The body after its rewrite."""
     prompt: Prompt | None
     model: ServedModel
+    no_store: bool = False
     has_fallback: bool = False
     """True if the request is tried without its rewrite when this one is refused."""
 

@@ -27,7 +27,9 @@ class TokenizeService:
         self._encoder = encoder
         self._counter = counter
 
-    async def tokenize(self, scope: Scope, request: Json, info: EngineInfo | None = None) -> Json:
+    async def tokenize(
+        self, scope: Scope, request: Json, info: EngineInfo | None = None, *, no_store: bool = False
+    ) -> Json:
         """Render and tokenize the request's prompt in the way of the engine that `info` describes."""
         _check_tokenize(request)
         info = info or EngineInfo()
@@ -41,7 +43,7 @@ class TokenizeService:
             render = partial(rendering.render_chat, tokenizer, request, rendering_rules)
         with self._counter.place_in_queue():
             try:
-                tokenized = await self._encoder.encode(scope, tokenizer, render)
+                tokenized = await self._encoder.encode(scope, tokenizer, render, no_store=no_store)
             except OverflowError as error:
                 raise Failure(413, EndReason.REQUEST_TOO_LARGE, f"The prompt cannot be tokenized: {error}.") from None
             except Exception as error:

@@ -22,7 +22,7 @@ from proxy.traits import asking, render
 from proxy.traits.configured import ConfiguredShapes
 from proxy.traits.probe import Probe, Score, Verdict
 from proxy.traits.render import RENDERERS, shape_from_engine
-from proxy.traits.results import ProbeResult, ProbeResults, result_key
+from proxy.traits.results import ProbeResult, ProbeResults, result_key, template_key
 
 logger = logging.getLogger("warmfront")
 
@@ -71,6 +71,7 @@ class ServedModel:
     """The engine info's `since` when the template was read. An engine that has restarted may have another."""
     probe: Probe = field(default_factory=Probe)
     result: ProbeResult | None = None
+    is_recalled: bool = False
     wanted_until: float = 0
     reload_at: float = 0
     fault: str | None = None
@@ -140,6 +141,17 @@ class ModelTraits:
             if time.monotonic() >= deadline:
                 return
             await asyncio.sleep(POLL_SECONDS)
+
+    async def recall(self, engines: Sequence[Engine], model: str) -> None:
+        """Load what is stored of a model, once. So the first request after a restart is rewritten like the last."""
+        for engine in engines:
+            if (served := self._served(engine, model)) and not served.is_recalled:
+                shape = await self._results.load_template(template_key(engine, served.name, served.revision))
+                if shape and served.read_since is None:
+                    served.template = shape
+                if served.needs_result:
+                    await self._load_result(served)
+                served.is_recalled = True
 
     def want_probe(self, engines: Sequence[Engine], model: str) -> None:
         """A layout would use a late system message. The probe runs once its engine is idle, unless it has run."""
@@ -228,6 +240,7 @@ class ModelTraits:
                     raise
                 served.template, served.template_from = await self._configured.shape(served.tokenizer), "tokenizer"
         served.read_since, served.fault = since, None
+        self._results.save_template(template_key(served.engine, served.name, served.revision), served.template)
         self._no_template.recover()
 
     async def _load_result(self, served: ServedModel) -> None:

@@ -39,12 +39,15 @@ def running(
     """Starts `command` and waits for a 200 on `ready_path` or, without one, until `port` takes connections."""
     if _answers(port, None):
         raise SystemExit(f"Port {port} is in use.")
-    with tempfile.NamedTemporaryFile(prefix="warmfront-server-", suffix=".log") as output:
+    with (
+        tempfile.NamedTemporaryFile(prefix="warmfront-server-", suffix=".log") as output,
+        tempfile.TemporaryDirectory(prefix="warmfront-state-", ignore_cleanup_errors=True) as state,
+    ):
         log = Path(output.name)
         started = time.monotonic()
         process = subprocess.Popen(
             [str(part) for part in command],
-            env={**os.environ, **(env or {})},
+            env={**os.environ, "WARMFRONT_STATE_DIR": state, **(env or {})},  # never the user's own
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

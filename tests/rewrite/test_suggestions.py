@@ -102,7 +102,7 @@ def test_a_suggestion_is_shown_approved_and_revoked(proxy, engine):
     assert re.search(rf"user +\[Context]\s+{chat.clock}", after)
     assert json.loads(command(proxy, "suggestions", "--json").stdout)["suggestions"][0]["id"] == id
 
-    assert re.fullmatch(rf"Approved {id}\..*\nIt lasts until Warmfront stops.*\n", command(proxy, "approve", id).stdout)
+    assert re.fullmatch(rf"Approved {id}\..*\n", command(proxy, "approve", id).stdout)
     assert chat.turns(proxy, 2) == ["last-message"] * 2
     assert (system_of(engine.calls[-1].json), context_of(engine.calls[-1].json)) == (RULES, chat.clock)
     assert re.match(rf"No suggestion is open.*\nApproved, {id}: ", command(proxy, "suggestions").stdout)

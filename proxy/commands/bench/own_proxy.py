@@ -4,10 +4,12 @@ import asyncio
 import multiprocessing
 import os
 import socket
+import tempfile
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import httpx
 
@@ -21,11 +23,13 @@ START_SECONDS = 60
 
 @asynccontextmanager
 async def own_proxy(settings: Settings) -> AsyncIterator[Caller]:
-    """Yields a client of a new Warmfront with these settings, but on loopback, without tenants and without Redis."""
+    """Yields a client of a new Warmfront with these settings, but on loopback, with no tenants, Redis or state."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     private = {"host": "127.0.0.1", "port": port, "workers": 1, "redis": None, "tenants": {}, "tenant_header": None}
     private["record"] = None  # the log that is being sent may be that very file
+    state = tempfile.TemporaryDirectory(prefix="warmfront-bench-")
+    private["state_dir"] = Path(state.name)
     process = multiprocessing.get_context("spawn").Process(target=_serve, args=(settings.model_copy(update=private),))
     process.start()
     try:
@@ -39,6 +43,7 @@ async def own_proxy(settings: Settings) -> AsyncIterator[Caller]:
     finally:
         process.kill()
         process.join()
+        state.cleanup()
 
 
 async def _is_up(caller: Caller) -> bool:

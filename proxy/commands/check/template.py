@@ -16,8 +16,9 @@ from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Work
 from proxy.engines.own_calls import Priority, Skipped, Unavailable
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
-from proxy.store.memory import MemoryStore
+from proxy.store.base import Store
 from proxy.store.redis import RedisStore
+from proxy.store.sqlite import SqliteStore
 from proxy.telemetry.metrics import Metrics
 from proxy.traits import asking
 from proxy.traits.probe import POSITIONS, Probe, Verdict
@@ -77,10 +78,11 @@ async def check_template(engine: Engine, model: str, tokenizer: "Tokenizer | Non
 @asynccontextmanager
 async def stored_results(settings: Settings) -> AsyncIterator[ProbeResults]:
     metrics = Metrics()
+    store: Store
     if settings.redis is None:
-        yield ProbeResults(MemoryStore(settings.cache_memory), metrics)
-        return
-    store = RedisStore(connect(parse_address(settings.redis.get_secret_value())), settings.timeouts.redis, metrics)
+        store = SqliteStore.of(settings, metrics)
+    else:
+        store = RedisStore(connect(parse_address(settings.redis.get_secret_value())), settings.timeouts.redis, metrics)
     running = asyncio.create_task(store.run())
     await asyncio.sleep(0)  # a task that is cancelled before it starts would not close the connection
     try:

@@ -18,6 +18,7 @@ from proxy.server.status import page_routes
 from proxy.server.status.decisions import DecisionDesk
 from proxy.server.status.report import StatusReport
 from proxy.store.base import Purge, Store
+from proxy.store.folder import admin_token
 from proxy.store.workers import Workers
 from proxy.telemetry.request_list import Query
 from proxy.tenants.auth import credentials, tenant_ids
@@ -44,7 +45,7 @@ class PurgeOrder(msgspec.Struct, forbid_unknown_fields=True):
 def admin_routes(
     settings: Settings, report: StatusReport, desk: DecisionDesk, store: Store, purges: Purges, workers: Workers
 ) -> APIRouter:
-    token = settings.admin_token.get_secret_value().encode() if settings.admin_token else b""
+    token = (admin_token(settings) or "").encode()
 
     async def check_on() -> None:
         if not token:

@@ -65,7 +65,9 @@ class SideRoutes:
         parsed = await self.pipeline.parse(client.head, tenant, await client.read_body(), client.outcome)
         client.outcome.cache = CacheResult(Lookup.OTHER_ROUTE)
         engine = (await self.pipeline.destination(parsed, client.outcome)).pool.serving(parsed.scope.model)[0]
-        answer = await self.tokenize_service.tokenize(parsed.scope, parsed.body.fields, engine.info)
+        answer = await self.tokenize_service.tokenize(
+            parsed.scope, parsed.body.fields, engine.info, no_store=parsed.head.no_store
+        )
         await client.writer.write_json(msgspec.json.encode(answer))
 
     async def _parsed_request(self, client: ClientConnection, path: str) -> ParsedRequest:

@@ -77,7 +77,7 @@ class DecisionDesk:
 
     def _view(self, id: str, approval: Approval) -> ApprovalView:
         in_settings = id in self._approvals.configured
-        return ApprovalView(id, approval.setting, in_settings, in_settings or self._store.shared)
+        return ApprovalView(id, approval.setting, in_settings, in_settings or self._approvals.are_stored)
 
     async def _own_suggestions(self, _: None) -> list[Suggestion]:
         return self._rewriter.suggestions()

@@ -16,7 +16,8 @@ def cached(proxy):
     return [(t, m) for t, m in CELLS if proxy.chat(model=m, headers=only | {"x-api-key": t}).status_code == 200]
 
 
-def test_admin_is_off_without_a_token_and_closed_without_the_right_one(proxy, start_proxy):
+def test_admin_is_off_without_a_token_and_closed_without_the_right_one(start_proxy):
+    proxy = start_proxy(host="0.0.0.0")  # only the setting: tests listen on loopback
     guarded = start_proxy(admin_token="token", tenants=TENANTS)
     for method, path in [("GET", "/admin/stats"), ("GET", "/admin/layouts"), ("POST", "/admin/purge")]:
         assert proxy.http.request(method, path, headers=ADMIN).status_code == 404
