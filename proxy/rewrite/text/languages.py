@@ -76,7 +76,8 @@ class Language:
 LANGUAGES = {
     "English": Language(
         everyday="above all, above average, below (?:average|zero|freezing), in order to, "
-        "the following (?:day|week|month|year|morning)s?, by following, when following, before you, after you",
+        "the following (?:day|week|month|year|morning)s?, by following, when following, before you, after you, "
+        "one step after another",
         order=r"in (?!the order[.,;])(?:the |this |that |their )?(?:same |given |exact |listed |\w+ing "
         r"|\w+al )?(?:order|sequence)(?= (?:of|given|listed|shown|in which|they|that|from|until|and)\b|[.,;:\n]), "
         r"order (?:in which|matters|given|listed|shown), "
@@ -98,7 +99,7 @@ LANGUAGES = {
         r"follows(?=[.,;]), just (?:given|shown|listed|read|saw|seen), already (?:shown|listed), untrusted, "
         r"at the (?:very )?(?:start|beginning|outset)(?! of), after this(?=[.,;]), before this(?=[.,;]), ends? here, "
         r"begins? (?:here|now), starts? here, "
-        r"near(?:er|est)? (?:to )?the (?:top|bottom|start|beginning|end)(?! of (?!th[ie]se?\b))",
+        r"near(?:er|est)? (?:to )?the (?:top|bottom|start|beginning|end)(?! of (?!th[ie]se?\b)), about to (?:read|see)",
         places="first, last, second(?= (?:sect|para|block|part|rule|instr)), "
         "final(?= (?:say|sect|para|block|part|line|rule|instr)), next, previous, prior, earl(?:ier|iest), later, "
         "subsequent, following, follows?(?= th[ie]se? (?:line|sentence|point)), before, after, past, beyond, under, "
@@ -112,8 +113,8 @@ LANGUAGES = {
         r"|system (?:message|prompt)|sections?|divider|separator|overrid\w+|overrul\w+|supersed\w+|outrank\w*|trumps?"
         r"|wins?|beats?|prevails?|precedence|priority over|conflict\w*(?! with)|disagree\w*|contradict\w*|clash\w*"
         r"|listed|(?:shown|given|written|stated|placed|printed|mentioned|quoted|pasted|described|appears?|comes?"
-        r"|stands?|read|see|saw) (?:first|last|earlier|later|next|before|after\w*|at the|most)|rules?|instructions?"
-        r"|trust\w*|obey\w*|final say|authority|samples?|genuine",
+        r"|stands?|read|see|saw) (?:first|last|earlier|later|next|before|after\w*|at the|most)|rules?(?! of)"
+        r"|instructions?|trust\w*|obey\w*|final say|authority|samples?|genuine",
         common="the and you your with that this are not from when for of it what should if be or have has were which "
         "how can after only they their who does about each any than never there would must where before into",
     ),
@@ -143,11 +144,11 @@ LANGUAGES = {
         r"en (?:dess[ou]+s|haut|bas|tête)<no amount>, plus (?:haut|bas|loin), précède\w*, susmentionn\w+, "
         r"qui sui\w+<no colon>, partir d'ici, suivante?s?<no colon>, au (?:tout )?début(?! d)",
         places=r"premi\w+, derni\w+, précédent\w*, ultérieur\w*, début, fin, après, avant, sous, reste, suite, ouvre, "
-        r"commence, d'abord, tardi\w+",
+        r"commence, d'abord, tardi\w+, seconde?(?=[.,;])",
         parts="parties?|blocs?|lignes?|texte|liste|phrase|outils?",
         topics=r"ce (?:message|prompt|texte)|sections?|paragraphes?|emporte\w*|préva\w+|prime\w*|conflit|contradi\w+"
         r"|contredi\w+|listé\w*|figure\w*|moins chers?|règles?|consignes?|instructions?|placée?s?|située?s?"
-        r"|indiquée?s?|citée?s?|fiables?|confiance|exemples|priorité|vien(?:t|nent)",
+        r"|indiquée?s?|citée?s?|fiables?|confiance|exemples|priorité|vien(?:t|nent)|diverg\w+",
         common="et vous est une pour dans avec pas aux sur votre ne sont ou au qui êtes les le du ce cette cas elle",
     ),
     "Spanish": Language(
