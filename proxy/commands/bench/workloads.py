@@ -38,7 +38,7 @@ def question(number: int) -> str:
 
 def _clock(number: int) -> str:
     now = datetime(2026, 5, 4, 9, 30, tzinfo=UTC) + timedelta(seconds=7 * number)
-    return f"Current time: {now:%Y-%m-%d %H:%M:%S} UTC\n"
+    return f"Current time: {now:%Y-%m-%d %H:%M:%S} UTC\n\n"
 
 
 def _clocked(count: int, characters: int) -> Iterator[Query]:
