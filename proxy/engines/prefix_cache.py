@@ -326,7 +326,7 @@ class PrefixCaches:
         cache = known[1]
         if not facts.loaded:
             cache.forget(lambda held: held.at < info.taken)
-        if len(self._caches) > 1 and (excess := sum(each.memory for each in self) - self.memory) > 0:
+        if (excess := sum(each.memory for each in self) - self.memory) > 0:
             largest = max(self, key=attrgetter("memory"))
             largest.shrink(max(largest.memory - excess, 0))
         return cache

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from proxy.engines.info import EngineInfo, Retention
-from proxy.engines.prefix_cache import SLACK_SHARE, SLACK_TOKENS, PrefixCaches, Reuse, Sender, bytes_per_token
+from proxy.engines.prefix_cache import MEMORY, SLACK_SHARE, SLACK_TOKENS, PrefixCaches, Reuse, Sender, bytes_per_token
 from proxy.model.outcome import Usage
 from proxy.prompt.prefixes import Parts, size_of
 
@@ -46,6 +46,9 @@ class Comparison:
 
     def __init__(self) -> None:
         self._as_sent, self._as_forwarded = PrefixCaches(), PrefixCaches()
+
+    def share_memory(self, engines: int) -> None:
+        self._as_sent.memory = self._as_forwarded.memory = MEMORY // engines
 
     def effect(self, call: Call, info: EngineInfo) -> Effect:
         """Give it every call in turn. One that was not rewritten can still gain or lose by those before it."""

@@ -82,6 +82,8 @@ class SavingsTotals:
             return
         if call.upstream not in self._comparisons:
             self._comparisons = {name: self._comparisons.get(name) or Comparison() for name in present}
+            for comparison in self._comparisons.values():
+                comparison.share_memory(len(present))
         effect = self._comparisons[call.upstream].effect(call, info)
         self.calls.labels("unclear" if effect.saved is None else "compared").inc()
         state = self._models.get((call.upstream, call.label)) or ModelState()
