@@ -85,7 +85,7 @@ class Revalidator:
         """No answer that was under way at a purge is stored."""
         self._marks = marks
         self._background = background
-        self._standings: dict[tuple[Engine, Hashable], _Standing] = {}  # a library's cache would slow each hit
+        self._standings: dict[tuple[str, Hashable], _Standing] = {}  # a library's cache would slow each hit
         self._latest: WeakKeyDictionary[Engine, Confirmation] = WeakKeyDictionary()
         self._unanswered = metrics.degradation("revalidation", "only callers confirmed within a minute get hits")
 
@@ -116,7 +116,7 @@ class Revalidator:
     def fresh(self, subject: Subject) -> str | None:
         """The confirmed revision, if a lone engine has given it so lately that no call is due. Most hits end here."""
         if len(engines := subject.pool.engines) == 1:
-            standing = self._standings.get((engines[0], subject.caller.id))
+            standing = self._standings.get((engines[0].name, subject.caller.id))
             if standing and standing.reply and standing.age(engines[0]) < RENEW_SECONDS:
                 return _revision(subject.models, [standing.reply])
         return None
@@ -125,7 +125,7 @@ class Revalidator:
         """The revision by what the engines last said, to this caller or else to another."""
         known = []
         for engine in subject.pool.serving(subject.models[0]):
-            standing, latest = self._standings.get((engine, subject.caller.id)), self._latest.get(engine)
+            standing, latest = self._standings.get((engine.name, subject.caller.id)), self._latest.get(engine)
             known.append((standing and standing.reply) or latest or _NOTHING)
         return _revision(subject.models, known)
 
@@ -141,17 +141,17 @@ class Revalidator:
     def refused(self, engine: Engine, parsed: ParsedRequest) -> None:
         """Voids a caller's answers after the engine has refused its request, unless it refuses to confirm as well."""
         caller = self.callers.of(parsed.head)
-        standing = self._standings.get((engine, caller.id))
+        standing = self._standings.get((engine.name, caller.id))
         if standing is None or standing.reply is not None or standing.asking is not None:
             self._marks.refused(caller)
-            self._standings.pop((engine, caller.id), None)
+            self._standings.pop((engine.name, caller.id), None)
 
     def _reply(self, engine: Engine, caller: Caller) -> _Reply:
-        standing = self._standings.get((engine, caller.id))
+        standing = self._standings.get((engine.name, caller.id))
         if standing is None:
             if len(self._standings) >= MAX_CALLERS:
                 del self._standings[next(iter(self._standings))]
-            standing = self._standings[engine, caller.id] = _Standing()
+            standing = self._standings[engine.name, caller.id] = _Standing()
         age = standing.age(engine)
         if age >= RENEW_SECONDS and standing.asking is None:
             standing.asking = self._background.start(self._renew(engine, caller, standing))

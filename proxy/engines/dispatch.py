@@ -99,11 +99,15 @@ class Attempts(Struct):
     engines: Sequence[Engine]
     may_be_resent: bool
     tried: tuple[Engine, ...] = ()
+    retries: int = 0
+    may_have_left: bool = False
+    """Whether the engine tried last is one of a DNS pool that seemed to be up."""
 
     async def enter_next(self, trace: UpstreamTrace) -> Engine:
         """Choose an engine and wait for a slot in it. The caller gives that back with `engine.limiter.leave()`."""
         engine = self._choose()
         self.tried += (engine,)
+        self.may_have_left = engine.up and engine.options.is_dns_pool
         trace.upstream, trace.attempts = engine.name, len(self.tried)
         arrived = perf_counter()
         await engine.limiter.enter(self.scope.tenant)
@@ -117,11 +121,14 @@ class Attempts(Struct):
     def retry_after_error(self, error: BaseException) -> bool:
         reason = error.end_reason if isinstance(error, Failure) else None
         never_arrived = reason is EndReason.ENGINE_UNREACHABLE
+        if never_arrived and self.may_have_left:  # many can stop at once, before the name shows it
+            return bool(self._untried())
         is_safe = never_arrived or (reason is EndReason.ENGINE_DISCONNECTED and self.may_be_resent)
         return is_safe and self._take_retry()
 
     def _take_retry(self) -> bool:
-        return bool(self._untried()) and len(self.tried) < MAX_ATTEMPTS and self.budget.spend()
+        self.retries += 1
+        return bool(self._untried()) and self.retries < MAX_ATTEMPTS and self.budget.spend()
 
     def _untried(self) -> list[Engine]:
         return [engine for engine in self.fleet.present(self.engines, self.scope.model) if engine not in self.tried]

@@ -58,7 +58,7 @@ class Fleet(Collection[Engine]):
         self._upstreams: dict[str, Sequence[Engine]] = {engine.name: [engine] for engine in engines}
         self._warming: set[Engine] = set()
         self.everything = Pool(engines)
-        self._share_memory()
+        self._count_members()
         named = {model for engine in engines for model in engine.options.models}
         self._pools = {model: Pool([e for e in engines if model in e.options.models]) for model in named}
         general = [engine for engine in engines if not engine.options.models]
@@ -80,7 +80,7 @@ class Fleet(Collection[Engine]):
         return len(self.engines)
 
     def __contains__(self, engine: object) -> bool:
-        return engine in self.engines
+        return engine in self._members
 
     def of_upstream(self, url: str) -> Sequence[Engine]:
         return self._upstreams[url]
@@ -92,7 +92,7 @@ class Fleet(Collection[Engine]):
             self._warming |= set(engines) - before
         for pool in filter(None, (self.everything, self._general, *self._pools.values())):
             pool.engines = self._engines_beside(pool.engines)
-        self._share_memory()
+        self._count_members()
 
     def forget(self, purge: Purge) -> None:
         for engine in self.engines:
@@ -100,10 +100,9 @@ class Fleet(Collection[Engine]):
 
     def present(self, engines: Sequence[Engine], model: str) -> Sequence[Engine]:
         """Returns a request's engines. If one has left since, those that its upstream has now stand in for it."""
-        left = [e for e in engines if e.options.is_dns_pool and e not in self._upstreams[e.options.configured_url]]
-        if not left:
+        if self._members.issuperset(engines):
             return engines
-        stayed = [engine for engine in engines if engine not in left]
+        stayed, left = [e for e in engines if e in self], [e for e in engines if e not in self]
         return Pool(list(dict.fromkeys([*stayed, *self._engines_beside(left)]))).serving(model)
 
     def warmed_up(self, engines: Sequence[Engine], in_use: Container[str]) -> Sequence[Engine]:
@@ -111,7 +110,8 @@ class Fleet(Collection[Engine]):
         ready = [engine for engine in engines if engine not in self._warming or engine.name in in_use]
         return ready if any(engine.up for engine in ready) else engines
 
-    def _share_memory(self) -> None:
+    def _count_members(self) -> None:
+        self._members = frozenset(self.engines)
         for engine in self.engines:
             engine.prefix_caches.memory = self._memory // len(self.engines)
 
