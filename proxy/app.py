@@ -49,6 +49,7 @@ from proxy.server.routes.health import Drain, health_routes
 from proxy.server.routes.ollama.table import ollama_routes
 from proxy.server.routes.side import SideRoutes
 from proxy.server.status.decisions import DecisionDesk
+from proxy.server.status.ledger import Ledger
 from proxy.server.status.report import StatusReport
 from proxy.server.timeouts import ClientTimeouts
 from proxy.server.writer import CHALLENGE
@@ -103,6 +104,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     sender = EngineSender(tokens, traits, settings.salt_secret, authenticator.private_headers, metrics)
     ahead = ReadAhead(settings, fleet, idle_queues, rewriter, traits, sender, store, metrics)
     savings = Savings(fleet, traits, workers, metrics)
+    ledger = Ledger(savings, state, workers, metrics)
     recent = RecentRequests()
     callers = Callers(authenticator.private_headers, settings.cache_ignores_headers)
     revalidator = Revalidator(callers, Marks(store, settings.cache_ttl, metrics), background, metrics)
@@ -151,7 +153,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         ):
             async with (
                 _running([savings.run, workers.run, *{store.run, state.run}, rewriter.approvals.run]),
-                _running([dns_pools.run, idle_queues.run]),
+                _running([dns_pools.run, idle_queues.run, ledger.run]),
                 _running([fleet.run, traits.run, rewriter.run, tokens.run, ahead.run, purges.run, client_timeouts.run]),
             ):
                 await rewriter.approvals.refresh()
@@ -192,7 +194,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for page in DiscoveryRoutes(side, settings.guards_engines).routes():
         add(*page)
     app.include_router(health_routes(fleet, metrics, drain))
-    report = StatusReport(settings, fleet, store, rewriter, traits, reporter.activity, workers, metrics)
+    report = StatusReport(settings, fleet, store, rewriter, traits, reporter.activity, ledger, workers, metrics)
     app.include_router(admin_routes(settings, report, DecisionDesk(rewriter, store, workers), store, purges, workers))
     add("/{path:path}", "other", side.pass_on, None)
     return app

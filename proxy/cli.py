@@ -12,6 +12,7 @@ from pydantic_settings import SettingsError
 
 from proxy.commands.explain.command import explain
 from proxy.commands.running import Config
+from proxy.commands.status.command import status
 from proxy.commands.suggestions.command import approve, pin, revoke, suggestions
 from proxy.commands.verify.command import verify
 from proxy.config.settings import Settings, load_settings
@@ -160,7 +161,7 @@ def bench(
     raise typer.Exit(run(settings, options, as_json, chart))
 
 
-for command in (explain, verify, suggestions, approve, revoke, pin):
+for command in (status, explain, verify, suggestions, approve, revoke, pin):
     cli.command()(command)
 
 

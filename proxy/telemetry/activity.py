@@ -42,7 +42,7 @@ class Activity:
             return
         now = time.time()
         self.requests.add(Ended(now, perf_counter() - outcome.started, outcome), failed=is_error)
-        if not is_error:
+        if delivery.end_reason is EndReason.OK:
             self._time(outcome)
         if (trace := outcome.trace) and trace.upstream and not (is_side or outcome.collapsed):
             failed = is_error and _is_engines_fault(delivery)

@@ -10,6 +10,7 @@ from proxy.cache.marks import Joined, Mark
 from proxy.cache.purges import PurgeLog
 from proxy.engines.routing import Route
 from proxy.model.outcome import Usage
+from proxy.server.status.ledger import Line, Totals
 from proxy.store.base import Purge
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
@@ -27,6 +28,7 @@ RECORDS = {
     "purges-v1": PurgeLog({"0f": Purge("a1", None), "1e": Purge(None, "smol")}),
     "response-v1": Owner("a1", "http://gpu-1:8000"),
     "route-v1": Route("http://gpu-1:8000"),
+    "savings-v1": Totals(1798200000.5, {"requests": 9, "cache_seconds": 1.5}, [Line("a1", "smol", "0f", 7, 900, 2.5)]),
     "tenant-v1": Mark(),
 }
 

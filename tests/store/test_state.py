@@ -125,7 +125,7 @@ def test_a_conversation_keeps_its_engine_in_a_pool(start_engine, tmp_path):
     assert sum(reused > 400 for cache in caches for reused in cache.reused) == len(names)
 
 
-def test_a_purge_leaves_only_approvals_and_spares_the_warmfront_of_another_engine(start_engine, tmp_path):
+def test_a_purge_leaves_approvals_and_totals_and_spares_the_warmfront_of_another_engine(start_engine, tmp_path):
     settings = {"state_dir": tmp_path, "rewrite": FULL, "admin_token": "token"}
     one, other = start_engine().url, start_engine().url
     with in_thread(upstream=one, **settings) as proxy, in_thread(upstream=other, **settings) as neighbour:
@@ -137,7 +137,7 @@ def test_a_purge_leaves_only_approvals_and_spares_the_warmfront_of_another_engin
         assert proxy.http.post("/admin/approvals", json=PIN, headers=ADMIN).json()["is_stored"]
         assert not approvals(neighbour)
         assert proxy.http.post("/admin/purge", json={"everything": True}, headers=ADMIN).status_code == 200
-    assert kinds(tmp_path) == {"approvals"}
+    assert kinds(tmp_path) == {"approvals", "savings"}
     assert b":layout:" not in on_disk(tmp_path)
     with in_thread(upstream=one, **settings) as proxy:
         assert [own["setting"]["move"] for own in approvals(proxy)] == ["fixed"]
@@ -159,7 +159,7 @@ def test_no_store_leaves_nothing_on_disk(start_engine, tmp_path):
         assert [turn(proxy, number, headers={"cache-control": "no-store"}) for number in range(6)][-1] != "none"
         assert not kinds(tmp_path)
         proxy.chat(temperature=1)  # another application's request takes nothing along
-    assert kinds(tmp_path) == {"form", "route"}
+    assert kinds(tmp_path) == {"form", "route", "savings"}
 
 
 def test_no_store_leaves_nothing_in_redis(start_engine, redis_server, tmp_path):

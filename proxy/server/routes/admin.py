@@ -61,6 +61,10 @@ def admin_routes(
     async def stats() -> Response:
         return _json(await report.stats())
 
+    @router.get("/savings")
+    async def savings() -> Response:
+        return _json(await report.summary((await desk.listing()).suggestions))
+
     @router.get("/layouts")
     async def layouts() -> Response:
         return _json(await report.layouts())

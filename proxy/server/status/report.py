@@ -1,4 +1,4 @@
-"""The bodies of `/admin/stats`, `requests` and `layouts`. Each worker tells its part, and one joins them."""
+"""The bodies of `/admin/stats`, `savings`, `requests` and `layouts`. Each worker tells its part, and one joins them."""
 
 import asyncio
 import time
@@ -13,7 +13,10 @@ from proxy.config.settings import Settings
 from proxy.engines.engine import Engine
 from proxy.engines.fleet import Fleet
 from proxy.rewrite.service import Rewriter
+from proxy.rewrite.suggestions import Suggestion
 from proxy.rewrite.views import Listing, joined
+from proxy.server.status.ledger import Ledger
+from proxy.server.status.summary import Summary, summary_of
 from proxy.store.base import Store
 from proxy.store.workers import Workers
 from proxy.telemetry import request_list
@@ -56,11 +59,12 @@ class StatusReport:
         rewriter: Rewriter,
         traits: ModelTraits,
         activity: Activity,
+        ledger: Ledger,
         workers: Workers,
         metrics: Metrics,
     ) -> None:
         self._settings, self._fleet, self._store, self._rewriter = settings, fleet, store, rewriter
-        self._traits, self._activity, self._metrics = traits, activity, metrics
+        self._traits, self._activity, self._ledger, self._metrics = traits, activity, ledger, metrics
         self._worker = workers.name
         self._names = {named_tenant_id(name): name for name in settings.tenants}
         self._states = workers.topic("state", type(None), WorkerState, self._own_state)
@@ -89,6 +93,10 @@ class StatusReport:
             "latest": request_list.joined((state.latest for state in states), Query()),
             "settings": self._in_force(),
         }
+
+    async def summary(self, suggestions: Sequence[Suggestion]) -> Summary:
+        requests = await self.requests(Query(limit=MAX_LISTED)) if suggestions else []
+        return summary_of(*await self._ledger.read(), suggestions, requests, self._names)
 
     async def requests(self, query: Query) -> list[RequestView]:
         return request_list.joined((await self._requests.ask_all(query))[0], query)

@@ -1,0 +1,1 @@
+"""`warmfront status`, which asks a running Warmfront whether it has helped."""
