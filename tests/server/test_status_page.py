@@ -46,7 +46,7 @@ def proxy(start_proxy):
 
 def clocked(minute, *turns, system=RULES):
     """Messages with a clock at the top. The turns are the user's and the assistant's by turns."""
-    messages = [{"role": "system", "content": f"Current time: {minute // 60:02}:{minute % 60:02}\n{system}"}]
+    messages = [{"role": "system", "content": f"Current time: {minute // 60:02}:{minute % 60:02}\n\n{system}"}]
     turns = turns or [f"Question {minute}"]
     return messages + [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
 
