@@ -1,7 +1,7 @@
 """Installs Ollama, llama.cpp and small models for them, or serves one of them on loopback.
 
 The models are `smol` (SmolLM2-135M-Instruct), `smol-tools` (the same with a template that shows tools) and `minilm`
-(all-MiniLM-L6-v2, for embeddings).
+(all-MiniLM-L6-v2, for embeddings). llama.cpp also serves the stand-ins of `standins.py`.
 """
 
 import argparse
@@ -12,12 +12,13 @@ import signal
 import subprocess
 import sys
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
 from huggingface_hub import snapshot_download
 
-from scripts.testbed import CACHE, programs
+from scripts.testbed import CACHE, programs, standins
 from scripts.testbed.servers import Server, free_port, running
 
 MODELS = CACHE / "models"
@@ -49,6 +50,20 @@ def llamacpp(*arguments: object, port: int | None = None) -> AbstractContextMana
     # On a CPU, prefill is fastest with everything in 32-bit floats.
     model = ["-m", SMOL_GGUF, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-c", CONTEXT_TOKENS, "-np", 1]
     return _llama_server([*model, "-a", "smol", *arguments], port)
+
+
+def standin(kind: str) -> Path:
+    """The GGUF file of a stand-in, which is written on first use."""
+    recipe = hashlib.sha256(Path(standins.__file__).read_bytes() + standins.TEMPLATE.read_bytes()).hexdigest()
+    path = MODELS / f"{kind}-{recipe[:8]}.gguf"
+    if not path.exists():
+        standins.write(kind, SMOL_FOLDER, path)
+    return path
+
+
+def llamacpp_standin(kind: str, *arguments: object, port: int | None = None) -> AbstractContextManager[Server]:
+    """llama.cpp with its default slots and caches, and a stand-in under the name `m`."""
+    return _llama_server(["-m", standin(kind), "-a", "m", "-t", 1, *arguments], port)
 
 
 def llamacpp_embeddings(port: int | None = None) -> AbstractContextManager[Server]:
@@ -108,6 +123,7 @@ def _run_quietly(command: list[str | Path], **env: str) -> None:
 
 def main() -> None:
     engines = {"ollama": ollama, "llamacpp": llamacpp, "llamacpp-embeddings": llamacpp_embeddings}
+    engines |= {f"llamacpp-{kind}": partial(llamacpp_standin, kind) for kind in standins.ARCHITECTURES}
     parser = argparse.ArgumentParser(prog="scripts/engines", description=__doc__)
     serve = parser.add_subparsers(dest="command").add_parser("serve", help="run an engine until it is interrupted")
     serve.add_argument("engine", choices=engines)
