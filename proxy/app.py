@@ -132,7 +132,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             ),
             sender=sender,
             idle_queues=idle_queues,
-            read_ahead=ahead.note_request,
+            ahead=ahead,
             tokens=tokens,
             vetting=Vetting(completions, purges, background, metrics),
             ownership=Ownership(store, metrics, guarded=settings.guards_engines),
@@ -160,7 +160,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
                 await dns_pools.wait_for_first_lookup()
                 await fleet.everything.wait_for_first_probe()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(tokens.settle(), TOKENIZER_WAIT)
+                    await asyncio.wait_for(asyncio.gather(tokens.settle(), traits.settle()), TOKENIZER_WAIT)
                 logger.info("serving on %s:%d in front of %s", settings.host, settings.port, fleet.everything.name)
                 yield
 

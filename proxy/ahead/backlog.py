@@ -1,16 +1,16 @@
-"""The prefixes that one engine could read, how much of each it holds, and which comes next. Does no I/O."""
+"""The prefixes that one engine could read in a pause, and which is worth reading next. Does no I/O."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Prefix
-from proxy.ahead.prefix import Parts, shared_size, size_of
-from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import Held, PrefixCache, Sender
 from proxy.model.request import ParsedRequest
-from proxy.prompt.parts import Prompt
+from proxy.prompt.prefixes import Parts, common_size, size_of
 
 MAX_JOBS = 16
-USUAL_TOKEN = 4.0  # characters
+LOSS_WEIGHT = 2  # a prefix that the engine holds counts for more than one that is guessed
 
 
 @dataclass(eq=False)
@@ -22,121 +22,123 @@ class Job:
     model: str
     """The engine's own name for it."""
     label: str
-    size: int
-    """How much of the prefix is to be read."""
-    ready: int = 0
-    """How much of it the engine holds."""
+    sender: Sender
+    held: Held | None = None
+    """The conversation in the engine's cache: that request, and then the latest call."""
+    rendering: bytes | None = None
+    """Of the prefix, by the engine. Empty if it gave none, and None before it was asked."""
+    rendered_anew: int = 0
+    """How much at its end the template renders differently than it did in that request."""
+    read_to: int = 0
+    """How much of the prefix the latest call had."""
     ahead: int = 0
-    """How much of that was read ahead."""
+    """How much was read ahead."""
     tokens: int = 0
     """What that took."""
     is_static: bool = False
-    """True for an application's system text and tools, on an engine that has restarted."""
+    """True for an application's fixed prefix, with which its next conversation will open."""
     failed: bool = False
 
     @property
-    def is_wanted(self) -> bool:
-        lacks = self.size - self.ready >= (1 if self.ahead else LEAST_GAIN)
-        return lacks and not self.failed and (self.is_static or self.prediction.pays)
+    def size(self) -> int:
+        return size_of(self.prefix.parts)
 
-    @property
-    def token_size(self) -> float:
-        """Characters for each token, going by the request that it follows."""
-        exchange = self.prediction.exchange
-        size = size_of(exchange.forwarded.turns) + len(exchange.forwarded.system_text)
-        size += len(exchange.forwarded.encoded_tools)
-        return min(max(size / exchange.usage.prompt, 1), 2 * USUAL_TOKEN) if exchange.usage.prompt else USUAL_TOKEN
-
-    def needed_by(self, parts: Parts, up_to: int) -> int:
-        """How much of what was read ahead, were that up to this size, is in a request."""
-        return max(min(shared_size(self.prefix.parts, parts), up_to) - (self.ready - self.ahead), 0)
+    def needed_by(self, parts: Parts) -> int:
+        """How much of what was read ahead is in a request."""
+        return max(self.ahead - max(self.read_to - common_size(self.prefix.parts, parts), 0), 0)
 
 
-def jobs_for(prediction: Prediction, parsed: ParsedRequest, model: str, label: str) -> list[Job]:
-    return [
-        Job(prediction, prefix, parsed, model, label, size_of(prefix.parts), shared_size(prefix.parts, prediction.held))
-        for prefix in prediction.prefixes
-    ]
+class Need(NamedTuple):
+    """What reading a job would do. Sizes are in bytes."""
+
+    ready: int
+    """From where the engine would read."""
+    shared: int
+    """How much of the prefix the engine has. A call that ended before this would cut it short."""
+    lost: int
+    victim: Held | None
+    """The prompt of which that much would be destroyed."""
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, cache_of: Callable[[str], PrefixCache]) -> None:
+        """`cache_of` takes the name that a client has for a model."""
         self.jobs: list[Job] = []
         """The newest last."""
-        self.retention = Retention()
-        self.lost_a_prompt = False
-        """Whether an engine that should park prompts was seen not to."""
-
-    @property
-    def has_slots(self) -> bool:
-        return self.retention.slots is not None
-
-    @property
-    def evicts(self) -> bool:
-        """Whether each prompt takes the place of the one before."""
-        return self.retention.slots == 1 and (self.lost_a_prompt or not self.retention.parks_prompts)
-
-    def overwrites(self, prompt: Prompt) -> bool:
-        """Whether other turns after this system text take the place of these. llama.cpp parks what loses half."""
-        is_mostly_static = len(prompt.system_text) + len(prompt.encoded_tools) >= size_of(prompt.turns)
-        return self.evicts or (self.has_slots and is_mostly_static)
+        self.cache_of = cache_of
 
     def add(self, jobs: list[Job]) -> None:
         """A request has ended."""
-        job = jobs[0]
-        self.drop(lambda other: other.prediction.is_continued or (other.is_static and self.has_slots))
-        self.overwrite(job.model, job.prediction.held)
+        has_slots = self.cache_of(jobs[0].parsed.scope.model).retention.slots
+        self.drop(lambda other: other.prediction.is_continued or (other.is_static and bool(has_slots)))
         self.jobs = [*self.jobs, *jobs][-MAX_JOBS:]
 
     def renew(self, job: Job) -> None:
         """Its prediction has other prefixes now. Their jobs take the place of the old ones."""
-        at = next(at for at, other in enumerate(self.jobs) if other.prediction is job.prediction)
-        self.drop(lambda other: other.prediction is job.prediction)
-        self.jobs[at:at] = jobs_for(job.prediction, job.parsed, job.model, job.label)
-
-    def overwrite(self, model: str, parts: Parts) -> None:
-        """The engine now holds this prompt."""
-        for job in self.jobs if self.evicts else ():
-            if job.model == model:
-                job.ready, job.ahead, job.tokens = shared_size(job.prefix.parts, parts), 0, 0
-
-    def advance(self, job: Job, size: int, tokens: int) -> None:
-        """The engine has read the job up to this size."""
-        job.ready, job.ahead, job.tokens = size, job.ahead + size - job.ready, job.tokens + tokens
-        for other in self.jobs if self.evicts else ():
-            if other.model == job.model and other is not job:
-                shared = shared_size(other.prefix.parts, job.prefix.parts)
-                other.ready, other.ahead, other.tokens = min(shared, size), 0, 0
+        prediction = job.prediction
+        at = next(at for at, other in enumerate(self.jobs) if other.prediction is prediction)
+        self.drop(lambda other: other.prediction is prediction)
+        self.jobs[at:at] = [
+            Job(prediction, prefix, job.parsed, job.model, job.label, job.sender, job.held)
+            for prefix in prediction.prefixes
+        ]
 
     def drop(self, unwanted: Callable[[Job], bool]) -> None:
         self.jobs = [job for job in self.jobs if not unwanted(job)]
 
     def next(self, now: float) -> Job | None:
-        """The likeliest job that the engine lacks, unless it would take the slot of a likelier one."""
-        for job in sorted(self.jobs, key=lambda job: -job.prediction.likelihood(now)):
-            if job.is_wanted and (job.is_static or not self._would_displace(job, now)):
-                return job
-        return None
+        """The likeliest job that is expected to save more than it destroys."""
+        jobs = sorted(self.jobs, key=lambda job: -job.prediction.likelihood(now))
+        wanted = (job for job in jobs if not job.failed and (job.is_static or job.prediction.pays))
+        return next((job for job in wanted if self._pays(job, self.need(job), now)), None)
+
+    def need(self, job: Job) -> Need:
+        ready, shared, lost, source = self.cache_of(job.parsed.scope.model).match(job.prefix.parts, job.sender)
+        if job.read_to:
+            ready = shared
+        elif source is not None and source is job.held:
+            if shared >= source.size:
+                ready = shared = common_size(job.prefix.parts, job.prediction.held)
+            if job.rendered_anew:
+                shared = min(shared, max(job.size - job.rendered_anew, 0))
+                ready = min(ready, shared)
+        return Need(ready, shared, lost, source)
+
+    def advance(self, job: Job, held: Held, read: int, tokens: int) -> None:
+        """A call has left `held` in the engine. `read` bytes of it were new, and took these tokens."""
+        job.held, job.read_to = held, held.size
+        job.ahead, job.tokens = min(job.ahead + read, held.size), job.tokens + tokens
 
     def is_outranked(self, prediction: Prediction, now: float) -> bool:
-        """Whether another conversation would have been given the engine's one slot."""
+        """Whether a likelier conversation would have been given the engine's one slot."""
         job = next((job for job in self.jobs if job.prediction is prediction), None)
-        return self.evicts and job is not None and self._would_displace(job, now)
+        retention = self.cache_of(prediction.exchange.scope.model).retention
+        if job is None or retention.slots != 1 or retention.parks_prompts:
+            return False
+        rivals = (other for other in self.jobs if other.model == job.model and not other.is_static)
+        return any(other.prediction.likelihood(now) > prediction.likelihood(now) for other in rivals)
 
     def take_used(self, parsed: ParsedRequest, parts: Parts) -> int:
         """The tokens that were read ahead and that this request has. Each is counted once."""
         jobs = [job for job in self.jobs if job.tokens and job.parsed.scope == parsed.scope]
-        job = max(jobs, key=lambda job: job.needed_by(parts, job.ready), default=None)
-        if job is None or not (needed := job.needed_by(parts, job.ready)):
+        job = max(jobs, key=lambda job: job.needed_by(parts), default=None)
+        if job is None or not (needed := job.needed_by(parts)):
             return 0
         used = round(job.tokens * needed / job.ahead)
         job.ahead = job.tokens = 0
         return used
 
-    def _would_displace(self, job: Job, now: float) -> bool:
-        if not self.has_slots:
+    def _pays(self, job: Job, need: Need, now: float) -> bool:
+        gain, prediction = job.size - need.ready, job.prediction
+        if gain < (1 if need.victim is job.held and job.read_to else LEAST_GAIN):
             return False
-        rivals = [other for other in self.jobs if other.model == job.model and not other.is_static]
-        if not self.evicts:  # only the latest can be lost: the others are parked, or in slots of their own
-            rivals = [other for other in rivals[-1:] if self.overwrites(other.prediction.exchange.forwarded)]
-        return any(other.prediction.likelihood(now) > job.prediction.likelihood(now) for other in rivals)
+        owners = [other for other in self.jobs if other.held is need.victim] if need.lost else []
+        owner = next((other.prediction for other in owners if other.read_to), owners[0].prediction) if owners else None
+        if owner is None or (job.is_static and owner is prediction):
+            return True
+        score = prediction.application.score
+        if job.is_static or not score.may_destroy or any(o.read_to and o.prediction is prediction for o in owners):
+            return False
+        # Its own conversation needs the destroyed text only if the guess is wrong.
+        risk = owner.likelihood(now) * (1 - score.accuracy if owner is prediction else LOSS_WEIGHT)
+        return prediction.likelihood(now) * score.accuracy * gain > risk * need.lost

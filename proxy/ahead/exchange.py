@@ -1,17 +1,21 @@
 """A request with its answer, and the forms in which that answer may come back."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from proxy.cache.policy import CACHE_CONTROL
+from proxy.conversations.linking import Link
+from proxy.dialects.shapes import as_object
 from proxy.model.dialect import Dialect
 from proxy.model.outcome import Usage
 from proxy.model.request import ParsedRequest
 from proxy.prompt.parts import Json, Prompt, Scope, Turn
 
 MAX_BODY = 2 << 20
+REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
+REASONING_TYPES = ("reasoning", "thinking", "redacted_thinking")  # of an item, or of a block in a message
 
 
 class Answer(NamedTuple):
@@ -27,8 +31,10 @@ class Exchange(Struct, frozen=True):
     request: Json
     prompt: Prompt
     """As the client sent it."""
+    forwarded_request: Json
     forwarded: Prompt
     """As the engine read it."""
+    link: Link[Any]
     answers: dict[str, Answer]
     """The result of `answer_forms`."""
     usage: Usage = Usage()
@@ -40,6 +46,11 @@ class Exchange(Struct, frozen=True):
     @property
     def has_reasoning(self) -> bool:
         return self.answers["whole"].turns != self.answers["plain"].turns
+
+    @property
+    def calls_tools(self) -> bool:
+        """Whether results follow the answer, and not a message of the user."""
+        return bool(self.dialect.call_results(self.answers["plain"].messages, ""))
 
 
 def is_harmless(parsed: ParsedRequest) -> bool:
@@ -64,6 +75,19 @@ def forms_of_messages(dialect: Dialect, request: Json, whole: list[Json], plain:
             return {}
         forms[name] = Answer(messages, prompt.turns)
     return forms
+
+
+def without_reasoning(messages: list[Json]) -> list[Json]:
+    """A history of any API as a client sends it that drops the assistant's reasoning."""
+    kept = [message for message in messages if message.get("type") not in REASONING_TYPES]
+    return [_without_reasoning(message) if message.get("role") == "assistant" else message for message in kept]
+
+
+def _without_reasoning(message: Json) -> Json:
+    message = {name: value for name, value in message.items() if name not in REASONING_FIELDS}
+    if isinstance(blocks := message.get("content"), list):
+        message["content"] = [block for block in blocks if as_object(block).get("type") not in REASONING_TYPES]
+    return _edited(message, thought=True)
 
 
 def _edited(message: Json, *, thought: bool = False) -> Json:

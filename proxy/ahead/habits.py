@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from proxy.ahead.exchange import Exchange
-from proxy.ahead.prefix import MARKUP, size_of
+from proxy.ahead.exchange import Exchange, without_reasoning
 from proxy.ahead.trim import Trim
 from proxy.ahead.window import History, Slide, Window, fit
 from proxy.prompt.parts import Json, Prompt, Turn
@@ -22,10 +21,13 @@ class Message(NamedTuple):
 
 
 class Habits:
-    """At first it expects the whole history back, followed by the answer without its reasoning."""
+    """At first it expects the whole history back, and the answer with its reasoning only if it calls tools."""
 
     def __init__(self) -> None:
-        self._answer_form: str | None = "plain"
+        self._answer_forms: dict[bool, str | None] = {True: "whole", False: "plain"}
+        """By whether the answer calls tools."""
+        self._drops_reasoning = {True: False, False: False}
+        """Whether earlier answers then lose their reasoning."""
         self._trim = Trim()
         self._transient: frozenset[int] = frozenset()
         """Messages of the last turn that do not come back, counted from the end."""
@@ -48,20 +50,34 @@ class Habits:
             if (text := self._trim.applied(said)) != said:
                 messages[last] = Message({"role": "user", "content": text}, Turn("user", text))
         messages = [messages[at] for at in self._lasting(exchange.prompt.turns)]
-        if self._answer_form:
-            messages += map(Message, *exchange.answers[self._answer_form])
+        if self._drops_reasoning[exchange.calls_tools]:
+            messages = _without_reasoning(exchange, [message.json for message in messages])
+        if form := self._answer_forms[exchange.calls_tools]:
+            messages += map(Message, *exchange.answers[form])
         pinned, history = self._pinned, [message.json for message in messages]
         slides = self._likely_slides([message.turn for message in messages[pinned:]], cautious)
         return [history[:pinned] + history[pinned + dropped :] for dropped in slides]
+
+    def next_notes(self, exchange: Exchange) -> list[Json]:
+        """The system messages that the next request will have besides its history, if they stay as they are."""
+        turns, history = exchange.prompt.turns, exchange.dialect.history(exchange.request)
+        lasting, first_new = set(self._lasting(turns)), last_answer(turns)[1]
+        old = {turns[at] for at in exchange.prompt.system_turns if at < first_new}
+        notes = exchange.prompt.system_turns
+        return [history[at] for at in notes if at not in lasting or (at >= first_new and turns[at] in old)]
 
     def learn(self, exchange: Exchange, following: Prompt) -> None:
         """`following` is the conversation's next request."""
         sent, turns = list(exchange.prompt.turns), list(following.turns)
         start, end = last_answer(turns)
         fitting = [name for name, answer in exchange.answers.items() if list(answer.turns) == turns[start:end]]
-        if self._answer_form not in fitting:
-            self._answer_form = fitting[0] if fitting else None
-        self._new_sizes.append(size_of(turns[end:]))
+        if self._answer_forms[exchange.calls_tools] not in fitting:
+            self._answer_forms[exchange.calls_tools] = fitting[0] if fitting else None
+        bare = [message.turn for message in _without_reasoning(exchange, exchange.dialect.history(exchange.request))]
+        if reasoned := set(sent).difference(bare):
+            self._drops_reasoning[exchange.calls_tools] = drops = reasoned.isdisjoint(turns)
+            sent = bare if drops else sent
+        self._new_sizes.append(sum(len(turn.utf8) for turn in turns[end:]))
         self._learn_last_turn(sent, turns[:start])
         before = [sent[at] for at in self._lasting(sent)]
         after = [turn for turn in turns[:start] if not (self._moves_notes and turn.role == "system")]
@@ -125,6 +141,12 @@ def last_answer(turns: Sequence[Turn]) -> tuple[int, int]:
     return start, end
 
 
+def _without_reasoning(exchange: Exchange, history: list[Json]) -> list[Message]:
+    dialect, bare = exchange.dialect, without_reasoning(history)
+    prompt = dialect.prompt({**exchange.request, **dialect.with_history(exchange.request, bare)})
+    return list(map(Message, bare, prompt.turns if prompt else ()))
+
+
 def _last_said(turns: Sequence[Turn]) -> int | None:
     """The last turn of the user, if no answer follows it."""
     return next((at for at in range(len(turns) - 1, last_answer(turns)[1] - 1, -1) if turns[at].role == "user"), None)
@@ -136,6 +158,6 @@ def _is_all_text(prompt: Prompt, turn: int) -> bool:
 
 def _history(turns: Sequence[Turn], new_size: int = 0) -> History:
     """With `new_size`, a message of the user follows the turns."""
-    sizes = [len(turn.text) + MARKUP for turn in turns]
+    sizes = [len(turn.utf8) for turn in turns]
     users = [at for at, turn in enumerate(turns) if turn.role == "user"]
     return History([*sizes, new_size], [*users, len(turns)]) if new_size else History(sizes, users)

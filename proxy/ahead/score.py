@@ -5,7 +5,9 @@ from dataclasses import dataclass
 DECAY = 0.95
 LEAST_CONTINUED = 0.25
 LEAST_USED = 0.6
+POPULAR_FROM = 2.5  # recent answers
 BENEFIT_OF_DOUBT = 2  # answers that count as continued before any was
+PROBATION = 3  # right predictions in a row that must follow a loss
 
 
 @dataclass
@@ -16,6 +18,7 @@ class Score:
     continued: float = 0
     judged: float = 0
     used: float = 0
+    probation: int = 0
 
     def count_answer(self) -> None:
         self.answers, self.continued = DECAY * self.answers + 1, DECAY * self.continued
@@ -26,15 +29,32 @@ class Score:
     def count_use(self, share: float) -> None:
         """`share` of what a prediction added was in the next request. It is negative if it displaced better text."""
         self.judged, self.used = DECAY * self.judged + 1, DECAY * self.used + max(share, -1)
+        if share < 0:
+            self.probation = PROBATION
+        elif self.probation:
+            self.probation = self.probation - 1 if share >= LEAST_USED else PROBATION
 
     def forget_uses(self) -> None:
-        self.judged = self.used = 0
+        self.judged = self.used = self.probation = 0
 
     @property
     def continuation_rate(self) -> float:
         return min((self.continued + BENEFIT_OF_DOUBT) / (self.answers + BENEFIT_OF_DOUBT), 1)
 
     @property
+    def rarely_goes_on(self) -> bool:
+        """Whether the next request is far likelier to open a conversation than to continue one."""
+        return self.answers >= POPULAR_FROM and self.continued < LEAST_CONTINUED * (self.answers - 1)
+
+    @property
+    def accuracy(self) -> float:
+        return min(max((self.used + BENEFIT_OF_DOUBT) / (self.judged + BENEFIT_OF_DOUBT), 0), 1)
+
+    @property
+    def may_destroy(self) -> bool:
+        """Whether a prediction may take the place of text that the engine holds."""
+        return not self.probation
+
+    @property
     def pays(self) -> bool:
-        is_accurate = self.used + BENEFIT_OF_DOUBT >= LEAST_USED * (self.judged + BENEFIT_OF_DOUBT)
-        return is_accurate and self.continuation_rate >= LEAST_CONTINUED
+        return self.accuracy >= LEAST_USED and self.continuation_rate >= LEAST_CONTINUED

@@ -1,4 +1,4 @@
-"""What the pipeline calls. On a request's path it only takes notes; predicting waits until an engine is idle."""
+"""What the pipeline calls. Predicting and reading ahead wait until an engine is idle."""
 
 import asyncio
 import time
@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
-from proxy.ahead.backlog import Job
+from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.exchange import Exchange, answer_forms, is_harmless
 from proxy.ahead.forecast import Forecast, Target
-from proxy.ahead.predict import LEAST_GAIN, LIFETIME, Application, Preview
+from proxy.ahead.predict import LIFETIME, Application, Preview, client_of
 from proxy.ahead.reader import Counters, Reader
+from proxy.ahead.requests import OpenRequests
+from proxy.ahead.score import POPULAR_FROM
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.dialects.shapes import decode_object
@@ -36,7 +39,6 @@ BUSY_FROM = 4  # open requests; answers are not even assembled then
 TICK_SECONDS = 1.0
 MAX_APPLICATIONS = 32
 MAX_STATIC = 4  # prefixes that are warmed after a restart
-POPULAR_FROM = 2.5  # recent requests
 
 
 @dataclass(eq=False)
@@ -44,13 +46,13 @@ class Watched:
     """One engine, with what has happened to it that is not yet in its backlog."""
 
     reader: Reader
+    requests: OpenRequests
     finished: deque[tuple[float, FinishedExchange]] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
     """Each with the time at which it ended."""
     latest: dict[str, int] = field(default_factory=dict)
     """By model, the `id` of the last request, until that is known to have left a prediction."""
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     since: float = 0
-    spare_turns: int = 0
 
 
 class ReadAhead:
@@ -73,18 +75,42 @@ class ReadAhead:
         self._counters = Counters(metrics)
         self._forecast = Forecast(self._preview, rewriter.revision)
         self._popular: LRUCache[Application, Job] = LRUCache(MAX_APPLICATIONS)
-        self._engines = PerEngine(
-            queues, lambda engine: Watched(Reader(queues[engine], sender, traits, self._counters))
-        )
+        self._open: dict[int, OpenRequests] = {}
+        """Where each request is that was prepared, by its `id`."""
 
-    def note_request(self, request: EngineRequest, model_label: str) -> int:
-        """Call it before each real request is sent. Returns how many of its tokens were read ahead."""
-        parsed, watched = request.parsed, self._engines[request.engine]
-        if not self._is_on or parsed.head.method != "POST":
-            return 0
-        if (parsed.dialect or not parsed.understood) and (model := _own_name(request.engine, parsed)):
+        def watch(engine: Engine) -> Watched:
+            reader, predictor = Reader(queues[engine], sender, traits, self._counters), self._forecast.predictor
+            return Watched(reader, OpenRequests(reader, predictor, self._counters, settings.timeouts.first_byte))
+
+        self._engines = PerEngine(queues, watch)
+
+    async def prepare(self, request: EngineRequest, model_label: str) -> EngineRequest:
+        parsed, engine, watched = request.parsed, request.engine, self._engines[request.engine]
+        if not self._is_on or parsed.head.method != "POST" or not (model := _own_name(engine, parsed)):
+            return request
+        if parsed.dialect or not parsed.understood:
             watched.latest[model] = id(parsed)
-        return watched.reader.take_used(parsed, request.rewritten.prompt, model_label)
+        if request.prepared and (used := watched.reader.backlog.take_used(parsed, request.prepared.parts)):
+            self._counters.used.labels(model_label).inc(used)
+            request = replace(request, read_ahead=used)
+        profile = engine.info.profile
+        may_gain = profile.places_checkpoints or profile.repeats_cold_prefixes
+        if may_gain and parsed.prompt and self._applies(engine, parsed):
+            self._open[id(parsed)] = watched.requests
+            try:
+                on_any_server = self._mode(parsed) == "on"
+                read = await watched.requests.prepare(request, model, model_label, on_any_server=on_any_server)
+                request = replace(request, read_before=read)
+            except Exception as error:
+                self._counters.unplaced.report(type(error).__name__)
+        return request
+
+    def answering(self, request: EngineRequest) -> None:
+        self._engines[request.engine].requests.answering(request.parsed)
+
+    def ended(self, parsed: ParsedRequest) -> None:
+        if requests := self._open.pop(id(parsed), None):
+            requests.ended(parsed)
 
     def wants_answer(self, parsed: ParsedRequest) -> bool:
         if not self._is_on or parsed.prompt is None:
@@ -93,8 +119,9 @@ class ReadAhead:
         return any(self._applies(engine, parsed) for engine in engines) and is_harmless(parsed)
 
     def observe(self, exchange: FinishedExchange) -> None:
+        watched = self._engines[exchange.engine]
+        watched.requests.observe(exchange)
         if self._is_on and exchange.answer and self._applies(exchange.engine, exchange.parsed):
-            watched = self._engines[exchange.engine]
             watched.finished.append((time.monotonic(), exchange))
             watched.woken.set()
 
@@ -122,7 +149,8 @@ class ReadAhead:
         while True:
             try:
                 self._keep_up(watched)
-                if not (watched.finished or self._forecast.outdated(backlog) or backlog.next(time.monotonic())):
+                has_news = watched.finished or self._forecast.outdated(backlog) or _uncompared(backlog)
+                if not (has_news or backlog.next(time.monotonic())):
                     watched.woken.clear()
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TICK_SECONDS):
@@ -130,7 +158,11 @@ class ReadAhead:
                     continue
                 await asyncio.sleep(POLL_SECONDS)  # the answer's last chunk goes out first
                 await reader.queue.until_idle()
-                if await self._take_exchanges(watched) and (job := backlog.next(time.monotonic())):
+                if not await self._take_exchanges(watched):
+                    continue
+                if job := _uncompared(backlog):
+                    await reader.compare_renderings(job)
+                elif job := backlog.next(time.monotonic()):
                     await reader.read(job, on_any_server=self._mode(job.parsed) == "on")
             except Exception as error:
                 backlog.drop(lambda _: True)
@@ -146,26 +178,22 @@ class ReadAhead:
         while watched.finished and now - watched.finished[0][0] >= LIFETIME:
             watched.finished.popleft()
         backlog.drop(lambda job: now - job.prediction.at >= LIFETIME)
-        backlog.retention = engine.info.profile.retention
-        if watched.spare_turns != watched.reader.queue.spare_turns:
-            watched.spare_turns = watched.reader.queue.spare_turns
-            for job in backlog.jobs:
-                backlog.overwrite(job.model, ())
         if watched.since != engine.info.since:
-            watched.since, backlog.lost_a_prompt = engine.info.since, False
-            backlog.jobs = self._static_jobs(engine)
+            watched.since = engine.info.since
+            backlog.jobs = self._static_jobs(watched.reader)
 
-    def _static_jobs(self, engine: Engine) -> list[Job]:
+    def _static_jobs(self, reader: Reader) -> list[Job]:
         """The most used system texts and tools, for an engine that has restarted or joined."""
-        jobs = []
+        engine, jobs = reader.engine, []
         for application, job in sorted(self._popular.items(), key=lambda item: -item[0].score.answers):
-            parsed = job.parsed
+            parsed, model = job.parsed, _own_name(engine, job.parsed)
             is_served = engine in self._fleet.pool(parsed.scope.model).serving(parsed.scope.model)
-            is_worth_it = application.score.answers >= POPULAR_FROM and application.static >= LEAST_GAIN
-            if is_served and is_worth_it and self._applies(engine, parsed) and (model := _own_name(engine, parsed)):
-                jobs.append(
-                    Job(job.prediction, job.prefix, parsed, model, job.label, application.static, is_static=True)
-                )
+            if not (
+                model and is_served and application.score.answers >= POPULAR_FROM and self._applies(engine, parsed)
+            ):
+                continue
+            if prefix := job.prediction.without_history(reader.template(parsed.scope.model), self._preview(parsed)):
+                jobs.append(Job(job.prediction, prefix, parsed, model, job.label, job.sender, is_static=True))
         return jobs[: min(engine.info.profile.retention.slots or MAX_STATIC, MAX_STATIC)]
 
     async def _take_exchanges(self, watched: Watched) -> bool:
@@ -179,7 +207,8 @@ class ReadAhead:
             await asyncio.sleep(0)
         if reader.engine.limiter.load:
             return False
-        if reader.backlog.has_slots:  # a request that left no prediction may be needed more than any that did
+        if reader.engine.info.profile.retention.slots:
+            # A request that left no prediction may be needed more than any that did.
             reader.backlog.drop(lambda job: job.model in watched.latest)
         watched.latest.clear()
         return True
@@ -190,10 +219,11 @@ class ReadAhead:
 
     def _take(self, watched: Watched, now: float, finished: FinishedExchange) -> None:
         engine, parsed, reader = finished.engine, finished.parsed, watched.reader
-        if (exchange := _exchange_of(finished)) is None or (model := _own_name(engine, parsed)) is None:
+        exchange, model = _exchange_of(finished), _own_name(engine, parsed)
+        if exchange is None or model is None or finished.held is None:
             return
         template = reader.template(parsed.scope.model)
-        target = Target(model, finished.model_label, template, engine.info.profile.reports_cached_tokens)
+        target = Target(model, finished.model_label, template, engine.info.profile.reports_cached_tokens, finished.held)
         if job := self._forecast.take(reader.backlog, parsed, exchange, target, now):
             self._popular[job.prediction.application] = job
             if job.prediction.may_go_on:
@@ -206,9 +236,16 @@ class ReadAhead:
         for application in [key for key, job in self._popular.items() if covers(job.parsed.scope)]:
             del self._popular[application]
         for watched in self._engines.values():
+            watched.reader.raw.forget()
             watched.reader.backlog.drop(lambda job: covers(job.parsed.scope))
             kept = ((at, one) for at, one in watched.finished if not covers(one.parsed.scope))
             watched.finished = deque(kept, MAX_WAITING)
+
+
+def _uncompared(backlog: Backlog) -> Job | None:
+    """A job that a person's message will follow, and whose rendering has not been looked at."""
+    jobs = (job for job in reversed(backlog.jobs) if job.rendering is None and not job.is_static)
+    return next((job for job in jobs if job.prediction.pays and not job.prediction.exchange.calls_tools), None)
 
 
 def _own_name(engine: Engine, parsed: ParsedRequest) -> str | None:
@@ -219,12 +256,14 @@ def _own_name(engine: Engine, parsed: ParsedRequest) -> str | None:
 
 def _exchange_of(finished: FinishedExchange) -> Exchange | None:
     parsed, dialect = finished.parsed, finished.parsed.dialect
-    if dialect is None or parsed.prompt is None or not is_harmless(parsed):
+    if dialect is None or parsed.prompt is None or finished.link is None or not is_harmless(parsed):
         return None
-    request = parsed.body.fields
+    request, sent = parsed.body.fields, parsed.body.edited(finished.rewrite).fields
     answers = answer_forms(dialect, request, decode_object(finished.answer or b"") or {})
-    forwarded = dialect.prompt(parsed.body.edited(finished.rewrite).fields) if finished.rewrite else parsed.prompt
-    if not answers or forwarded is None:
-        return None
-    client, size = parsed.head.headers.get("user-agent", ""), len(parsed.body.raw)
-    return Exchange(parsed.scope, dialect, request, parsed.prompt, forwarded, answers, finished.usage, client, size)
+    forwarded = finished.forwarded or parsed.prompt
+    facts = finished.usage, client_of(parsed), len(parsed.body.raw)
+    return (
+        Exchange(parsed.scope, dialect, request, parsed.prompt, sent, forwarded, finished.link, answers, *facts)
+        if answers
+        else None
+    )

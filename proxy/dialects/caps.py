@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from proxy.dialects.shapes import as_object, is_number
+from proxy.dialects.shapes import as_count, as_object, is_number
 from proxy.model.dialect import Changes, Dialect
 from proxy.model.wire import overlay
 from proxy.prompt.parts import Json
@@ -20,6 +20,18 @@ def with_limit(dialect: Dialect, request: Json, tokens: int) -> Json:
     if isinstance(options := request.get("options"), dict):
         request["options"] = {name: value for name, value in options.items() if name != "num_predict"}
     return overlay(request, dialect.cap_output(request, tokens))
+
+
+def fewest_tokens(request: Json, own_name: str) -> Changes:
+    """Set every limit to `FEWEST_TOKENS`. `own_name` is the one that all engines read."""
+    limits = dict.fromkeys([*_spellings(request, LIMITS), own_name], FEWEST_TOKENS)
+    return {**limits, **_thinking_within(request, FEWEST_TOKENS)}
+
+
+def own_limit(request: Json) -> int | None:
+    """The lowest limit that the request sets on its answer."""
+    limits = (as_count(request[name]) for name in _spellings(request, LIMITS))
+    return min(filter(None, limits), default=None)
 
 
 def capped_fields(request: Json, cap: int, own_name: str, least: int) -> Changes:

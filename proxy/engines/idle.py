@@ -56,6 +56,8 @@ class Work:
     """They carry that client's credential."""
     on_any_server: bool = False
     """True if the settings allow calls to a server that may be someone else's."""
+    seconds: float = CALL_SECONDS
+    """The longest that a call may take."""
     unanswered: bool = False
     """Set while a call is open. It stays set if that call is cancelled or fails."""
 
@@ -108,8 +110,6 @@ class IdleQueue:
     def __init__(self, engine: Engine, store: Store | None = None, *, for_command: bool = False) -> None:
         """A command has no clients, and someone waits for it. Its calls need no quiet first."""
         self.engine = engine
-        self.spare_turns = 0
-        """How many have made a call. Each may have displaced a cached prompt."""
         self._for_command = for_command
         self._replicas, self._ollama = Replicas(store, engine.name), OllamaLoads(engine)
         self._quiet, self._budget = Quiet(), Budget(time.monotonic())
@@ -119,6 +119,8 @@ class IdleQueue:
         self._idle_since: float | None = None
         self._expected_at = self._skipped_at = -math.inf
         self._seen_mark: bytes | None = None
+        self._shown_since: float | None = None
+        """The engine info's `since` when the server last showed that it is the user's own."""
 
     # What the pipeline tells it
 
@@ -187,7 +189,7 @@ class IdleQueue:
         turn = Turn(self, work, asyncio.timeout(None), backoff)
         try:
             async with self._interruptible(turn):
-                if work.priority is Priority.AT_ONCE:
+                if not work.priority.gives_way:
                     yield turn
                 else:
                     await self._wait_for_quiet(turn)
@@ -212,17 +214,18 @@ class IdleQueue:
         headers = {**work.headers, "content-type": "application/json"}
         call = turn.call = Call(needs, time.monotonic())
         work.unanswered = True
-        self.spare_turns += work.priority is Priority.SPARE and not turn.has_called
+        if work.priority is Priority.SPARE and not turn.has_called:  # it may displace a cached prompt
+            engine.prefix_cache(work.model).insert((body.encode(),))
         turn.has_called = True
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with asyncio.timeout(work.seconds):
                 response = await engine.send(Outgoing("POST", target, headers, body.encode(), repeatable=True))
                 try:
-                    await response.read_rest(CALL_SECONDS)
+                    await response.read_rest(work.seconds)
                 finally:
                     await response.close()
         except TimeoutError:
-            raise Unavailable(f"{path} took more than {CALL_SECONDS:g} seconds") from None
+            raise Unavailable(f"{path} took more than {work.seconds:g} seconds") from None
         finally:
             turn.call = None
             call.ended.set()
@@ -243,7 +246,7 @@ class IdleQueue:
     async def _interruptible(self, turn: Turn) -> AsyncIterator[None]:
         try:
             async with turn.scope:
-                if turn.work.priority is not Priority.AT_ONCE:
+                if turn.work.priority.gives_way:
                     self._turns.add(turn)
                 try:
                     yield
@@ -287,20 +290,24 @@ class IdleQueue:
     async def _checked(self, turn: Turn, body: RequestBody) -> RequestBody:
         """Look at the engine right before a call. Returns the body that leaves the model as it is."""
         work, engine = turn.work, self.engine
-        generates = work.priority is not Priority.AT_ONCE
+        gives_way, is_for_request = work.priority.gives_way, work.priority is Priority.FOR_REQUEST
         self._give_way(turn)
-        if engine.info.profile.kind in ("llamacpp", "ollama") and time.monotonic() - engine.info.taken > FRESH_SECONDS:
+        is_stale = time.monotonic() - engine.info.taken > FRESH_SECONDS
+        if engine.info.profile.kind in ("llamacpp", "ollama") and is_stale and not is_for_request:
             await asyncio.shield(engine.check())  # the model may have been put to sleep or replaced
         if not self._is_ollama and not self._is_listed_as_loaded(work.model):
             raise NotLoaded("the model is not loaded")
-        is_busy = generates and not await self._has_engine_alone(turn)
+        is_busy = gives_way and not await self._has_engine_alone(turn)
         try:
             if self._is_ollama:
                 if self._for_command:
                     await self._ollama.adopt(work.model)
                 body = body.edited(await self._ollama.unchanged(work.model, body.fields, work.like))
-            elif generates and not is_busy:
+            elif gives_way and not is_busy:
                 is_busy = await has_work(engine, work.model, work.headers)
+            elif is_for_request and not work.on_any_server and self._shown_since != engine.info.since:
+                await has_work(engine, work.model, work.headers)
+                self._shown_since = engine.info.since
         except Hidden:
             if not work.on_any_server:
                 raise
@@ -310,7 +317,7 @@ class IdleQueue:
         return body
 
     def _give_way(self, turn: Turn) -> None:
-        if turn.stopped or (turn.work.priority is not Priority.AT_ONCE and self.engine.limiter.load):
+        if turn.stopped or (turn.work.priority.gives_way and self.engine.limiter.load):
             raise turn.stopped or Interrupted("a request came")
         if turn.work.priority is Priority.PAUSE and self._budget.left(time.monotonic()) <= 0:
             raise Interrupted("its share of the engine's time is used up")

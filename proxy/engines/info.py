@@ -52,6 +52,8 @@ class Retention:
     """Whether a prompt that is about to lose most of its slot is saved elsewhere."""
     checkpoints: tuple[int, ...] = ()
     """If the model resumes only from saved states: how many tokens before a prompt's end the engine saves them."""
+    rollback: int = 0
+    """Up to how many tokens before a prompt's end the model is known to resume without a saved state."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,15 @@ class Profile:
     """Whether a response says `store: true` although the engine keeps none."""
     rendering_rules: RenderingRules = RenderingRules()
     retention: Retention = Retention()
+    checkpoints: tuple[int, ...] = (0,)
+    """`Retention.checkpoints` for a model that needs them."""
+    repeats_cold_prefixes: bool = False
+    """Whether simultaneous requests each read a prefix that they share."""
+
+    @property
+    def places_checkpoints(self) -> bool:
+        """Whether the state that it saves near the end of a call outlasts the next prompt, as llama-server's does."""
+        return bool(self.retention.slots) and 0 not in self.checkpoints
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ class FinishedExchange(Struct, frozen=True):
     """The body that was sent, with every edit."""
     model_label: str
     usage: Usage
+    """What the engine read just before the request, for its checkpoints, does not count as cached."""
     answer: bytes | None
     """The answer as a JSON response. None if it is incomplete, or if neither the cache nor an observer wanted it."""
     rewrite: Changes = {}
@@ -42,6 +43,8 @@ class FinishedExchange(Struct, frozen=True):
     """The prompt after its rewrite."""
     held: Held | None = None
     """That prompt in the engine's `PrefixCache`, with the reuse that was expected for it."""
+    reported_cached: int | None = None
+    """The engine's own count, which includes that."""
 
 
 class ExchangeObserver(Protocol):

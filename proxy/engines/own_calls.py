@@ -8,10 +8,17 @@ from proxy.engines.profiles import LOCKED
 class Priority(Enum):
     AT_ONCE = auto()
     """The call generates nothing and takes no slot, so it may run beside requests."""
+    FOR_REQUEST = auto()
+    """A request waits for it, so it runs at once and beside others, although it generates."""
     PAUSE = auto()
     """It prepares a request that is expected soon, and starts after a short quiet."""
     SPARE = auto()
     """It can wait until nobody seems to need the engine, and may displace a cached prompt."""
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether it waits for an idle engine, and is cancelled by a request."""
+        return self in (Priority.PAUSE, Priority.SPARE)
 
 
 class Unavailable(Exception):

@@ -259,13 +259,17 @@ class PrefixCache:
         retention = self.retention
         if shared == held.size and (answer := _answer_sent_back(held, prompt)):
             size = shared = shared + answer  # the state after the answer is there with or without a checkpoint
-        elif retention.checkpoints:
+        elif retention.checkpoints and not self._rolls_back(held, shared):
             size = max((at for at in held.checkpoints if at <= shared), default=0)
         else:
             size = shared
         if retention.block_size and retention.block_size > 1:
             size -= int(size % (retention.block_size * self.bytes_per_token))
         return Reuse(size, shared, 0, held)
+
+    def _rolls_back(self, held: Held, shared: int) -> bool:
+        """A sliding window keeps a little more than the model needs."""
+        return (held.size - shared) / self.bytes_per_token + held.output < self.retention.rollback
 
     def _overwriting(self, held: Held, shared: int, prompt: Parts) -> Reuse:
         size, shared, _, _ = self._reuse(held, shared, prompt)
@@ -280,6 +284,8 @@ class PrefixCache:
             return []
         kept = [at for at in reuse.source.checkpoints if at <= reuse.size] if reuse.source else []
         new = self._near_end(size, filler)
+        if self.retention.slots and 0 in self.retention.checkpoints:  # that is the slot's own state, which moves on
+            return new
         if not self.retention.slots:  # a pool also saves the state where it sees two prompts part
             new = sorted({*new, reuse.shared})
         return [*kept, *(at for at in new if at > reuse.size)][-MAX_CHECKPOINTS:]

@@ -58,6 +58,8 @@ LLAMACPP = Profile(
         adds_start_token=True,
     ),
     retention=Retention(block_size=1, slots=1, parks_prompts=True),
+    checkpoints=(4, 516),  # the second lies one `--ubatch-size` before the first
+    repeats_cold_prefixes=True,
 )
 OLLAMA = Profile(
     kind="ollama",
@@ -75,6 +77,7 @@ PROFILES: Mapping[EngineKind, Profile] = MappingProxyType(
     {profile.kind: profile for profile in (VLLM, SGLANG, LLAMACPP, OLLAMA, Profile())}
 )
 
+OLLAMA_RUNS_LLAMA_SERVER_FROM = (0, 30)
 OLLAMA_COUNTS_CACHED_FROM = (0, 33, 3)
 VLLM_RUST_FRONTEND = "vllm-frontend-rs"
 TRANSIENT_ERRORS = (429, 500)
@@ -206,7 +209,10 @@ def _vllm_retention(metrics: bytes) -> Retention:
     if labels.get(b"enable_prefix_caching") == b"False":
         return Retention(capacity=0)
     capacity = numbers.get(b"kv_cache_size_tokens", block_size * blocks if block_size and blocks else None)
-    return Retention(numbers.get(b"prefix_match_unit", block_size), capacity)
+    # Only a model with recurrent layers has this size. In the mode `all`, each of its blocks has a state.
+    is_recurrent = b"mamba_block_size" in numbers and labels.get(b"mamba_cache_mode") != b"all"
+    checkpoints = VLLM.checkpoints if is_recurrent else ()
+    return Retention(numbers.get(b"prefix_match_unit", block_size), capacity, checkpoints=checkpoints)
 
 
 async def sglang_weights(ask: Ask) -> str:
@@ -219,14 +225,19 @@ async def _sglang_profile(ask: Ask) -> Profile:
     info = object_of(await ask("/server_info")) or object_of(await ask("/get_server_info"))
     # Releases that lack this setting keep every response.
     return replace(
-        SGLANG, retention=_sglang_retention(info), misreports_store=info.get("enable_response_store") is False
+        SGLANG,
+        retention=_sglang_retention(info),
+        misreports_store=info.get("enable_response_store") is False,
+        repeats_cold_prefixes=info.get("schedule_policy") == "fcfs",
     )
 
 
 def _sglang_retention(info: Json) -> Retention:
     if info.get("disable_radix_cache") is True:
         return Retention(capacity=0)
-    return Retention(as_count(info.get("page_size")) or None, as_count(info.get("max_total_num_tokens")) or None)
+    block_size, capacity = (as_count(info.get(name)) or None for name in ("page_size", "max_total_num_tokens"))
+    checkpoints = SGLANG.checkpoints if info.get("uses_mamba_radix_cache") is True else ()
+    return Retention(block_size, capacity, checkpoints=checkpoints)
 
 
 async def _llamacpp(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json]) -> EngineInfo:
@@ -270,7 +281,10 @@ async def _ollama(ask: Ask, previous: EngineInfo | None) -> EngineInfo | None:
 async def _ollama_profile(ask: Ask) -> Profile:
     version = as_text(object_of(await ask("/api/version")).get("version"))
     release = tuple(int(number) for number in re.findall(r"\d{1,9}", version)[:3])
-    return replace(OLLAMA, reports_cached_tokens=release >= OLLAMA_COUNTS_CACHED_FROM)
+    if release < OLLAMA_RUNS_LLAMA_SERVER_FROM:
+        return OLLAMA
+    counts = release >= OLLAMA_COUNTS_CACHED_FROM
+    return replace(OLLAMA, reports_cached_tokens=counts, retention=LLAMACPP.retention, checkpoints=LLAMACPP.checkpoints)
 
 
 def aliases_of(kind: EngineKind, cards: Mapping[str, Json]) -> dict[str, str]:

@@ -1,9 +1,9 @@
 """A request that the cache does not answer. `Forwarder.forward` shows its steps in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -42,6 +42,19 @@ class Destination(NamedTuple):
     model_label: str
 
 
+class Ahead(Protocol):
+    """Prepares an engine's cache for requests. No method raises."""
+
+    async def prepare(self, request: EngineRequest, model_label: str) -> EngineRequest:
+        """Returns when the request should be sent, with the counts of what the engine has read for it."""
+
+    def answering(self, request: EngineRequest) -> None:
+        """The engine's response has begun."""
+
+    def ended(self, parsed: ParsedRequest) -> None:
+        """The request has left its engine, in whatever way. It may be called again."""
+
+
 @dataclass(frozen=True)
 class Forwarder:
     rewriter: Rewriter
@@ -49,8 +62,7 @@ class Forwarder:
     dispatcher: Dispatcher
     sender: EngineSender
     idle_queues: IdleQueues
-    read_ahead: Callable[[EngineRequest, str], int]
-    """Tells how many of a request's tokens its engine has read ahead."""
+    ahead: Ahead
     tokens: TokenService
     vetting: Vetting
     ownership: Ownership
@@ -109,6 +121,7 @@ class Forwarder:
         finally:
             # 7. However the request ended, replace the estimate with what it used.
             rewriting.close()
+            self.ahead.ended(parsed)
             if charge is not None:
                 self.quotas.settle(charge, usage, token_events)
 
@@ -145,10 +158,9 @@ class Forwarder:
                 request = await self.sender.build(parsed, rewritten, engine, model_label, for_cache=for_cache)
                 rewritten = request.rewritten  # a rewrite that made the prompt too long is not tried again
                 await self.idle_queues[engine].make_way(parsed, rewritten.prompt)
-                if read_ahead := self.read_ahead(request, model_label):
-                    request = replace(request, read_ahead=read_ahead)
-                sent, response = await self.sender.send(request, trace)
+                sent, response = await self.sender.send(await self.ahead.prepare(request, model_label), trace)
                 if not attempts.retry_after_status(response.status):
+                    self.ahead.answering(sent)
                     return sent, response
                 await response.close()
             except BaseException as error:
@@ -156,6 +168,7 @@ class Forwarder:
                     engine.limiter.leave()
                     raise
             engine.limiter.leave()
+            self.ahead.ended(parsed)
 
     async def _accepted(self, sent: EngineRequest, trace: UpstreamTrace) -> Prediction | None:
         """Count the rewrite, and predict how much of the prompt the engine had cached."""
@@ -191,7 +204,7 @@ class Forwarder:
             sent.headers,
             sent.body,
             outcome.model,
-            usage,
+            replace(usage, cached=max(usage.cached - sent.read_before, 0)) if usage.cached else usage,
             end.answer,
             sent.rewritten.changes,
             sent.read_ahead,
@@ -199,6 +212,7 @@ class Forwarder:
             sent.link,
             sent.rewritten.prompt,
             prediction.held if prediction else None,
+            usage.cached,
         )
         for observer in self.observers:
             observer.observe(exchange)

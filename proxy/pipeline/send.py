@@ -47,6 +47,8 @@ class EngineRequest(Struct, frozen=True):
     """True if the engine refused the prompt whole, so that this request lets it cut."""
     read_ahead: int = 0
     """How many of its tokens the engine has read ahead."""
+    read_before: int = 0
+    """How many it read while the client waited, in the calls that placed checkpoints."""
 
     @property
     def link(self) -> Link[Any] | None:

@@ -1,4 +1,4 @@
-"""Has an engine or a tokenizer render the marked requests, and so finds a template's shape. Nothing is generated.
+"""Has an engine render a request, and finds a template's shape from marked ones. Nothing is generated.
 
 llama.cpp renders on `/apply-template`, Ollama on `/api/chat` with `_debug_render_only`, and vLLM and SGLang on
 `/tokenize` and `/detokenize`.
@@ -9,13 +9,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 from proxy.config.upstream import EngineKind, Limits, Timeouts, UpstreamOptions
+from proxy.dialects.as_chat import as_chat
 from proxy.dialects.caps import FEWEST_TOKENS
+from proxy.dialects.registry import CHAT, OLLAMA_CHAT
 from proxy.dialects.shapes import as_list, as_object, as_text, decode_object
 from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Turn, Work
 from proxy.engines.info import RenderingRules
 from proxy.engines.own_calls import Priority, status_error
 from proxy.engines.own_calls import Unavailable as Unavailable
+from proxy.model.dialect import Dialect
+from proxy.model.wire import overlay
 from proxy.prompt.parts import Json
 from proxy.prompt.template import TemplateShape
 from proxy.telemetry.metrics import Metrics
@@ -80,6 +84,20 @@ RENDERERS: Mapping[EngineKind, Callable[[Turn, Json], Awaitable[str]]] = {
     "vllm": _tokenize_and_back,
     "sglang": _tokenize_and_back,
 }
+
+
+async def render_request(turn: Turn, dialect: Dialect, request: Json) -> bytes:
+    """A client's request as an engine that is known to render would read it. Empty if that cannot be shown."""
+    if (chat := as_chat(dialect, request)) is None:
+        return b""
+    kind, api = turn.queue.engine.info.profile.kind, OLLAMA_CHAT if dialect is OLLAMA_CHAT else CHAT
+    chat = overlay(chat, api.prefill_only(chat) or {})
+    if kind == "ollama":  # its two APIs differ in how they join parts, and in the options that they load a model with
+        answer = await _post(turn, api.path, {**chat, "_debug_render_only": True})
+        text = as_text(as_object(answer.get("_debug_info")).get("rendered_template"))
+    else:
+        text = await RENDERERS[kind](turn, chat)
+    return text.encode(errors="replace")
 
 
 async def shape_from_engine(turn: Turn) -> TemplateShape:

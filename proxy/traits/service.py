@@ -4,16 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 from cachetools import LRUCache
 
+from proxy.dialects.shapes import decode_object
 from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Work
 from proxy.engines.own_calls import Busy, Priority, Skipped, Unavailable
 from proxy.engines.per_engine import PerEngine
+from proxy.engines.resuming import as_described, in_words
 from proxy.model.errors import Failure
 from proxy.prompt.template import LateSystem, TemplateShape, ToolsAt
 from proxy.store.base import Store
@@ -55,6 +58,11 @@ class TraitsView(msgspec.Struct, frozen=True):
     probe: Verdict | Literal["pending"] | None
     scores: tuple[Score, ...]
     fault: str | None
+    resumes: Literal["anywhere", "checkpoints"] | None
+    """From where the model resumes a cached prompt. None until that is known."""
+    resumes_text: str
+    resumes_advice: str | None
+    """A flag or a release of the engine that would help."""
 
 
 @dataclass(slots=True, eq=False)
@@ -153,6 +161,11 @@ class ModelTraits:
                     await self._load_result(served)
                 served.is_recalled = True
 
+    def is_rendered(self, engine: Engine, model: str) -> bool:
+        """Whether the engine was seen to render a chat for this model without generating."""
+        served = self._served(engine, model)
+        return served is not None and served.template_from == "engine"
+
     def want_probe(self, engines: Sequence[Engine], model: str) -> None:
         """A layout would use a late system message. The probe runs once its engine is idle, unless it has run."""
         for engine in engines:
@@ -161,6 +174,12 @@ class ModelTraits:
 
     def views(self) -> list[TraitsView]:
         return [_view(served) for models in self._models.values() for served in models.values() if served.is_current]
+
+    async def settle(self) -> None:
+        """Wait for the templates that can be read before any request."""
+        self._tick()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
 
     async def run(self) -> None:
         """Take up what had to wait, until cancelled."""
@@ -239,6 +258,7 @@ class ModelTraits:
                 if isinstance(error, Skipped) or not served.tokenizer:
                     raise
                 served.template, served.template_from = await self._configured.shape(served.tokenizer), "tokenizer"
+        await read_description(served.engine, served.name)
         served.read_since, served.fault = since, None
         self._results.save_template(template_key(served.engine, served.name, served.revision), served.template)
         self._no_template.recover()
@@ -266,6 +286,15 @@ class ModelTraits:
         logger.info("probe of %s at %s: %s", served.name, served.engine.name, served.result.verdict)
 
 
+async def read_description(engine: Engine, model: str) -> None:
+    """Learn from Ollama whether the model needs checkpoints. This loads nothing."""
+    if engine.info.profile.kind == "ollama":
+        with suppress(Failure):
+            shown = decode_object((await engine.ask("/api/show", {"model": model})).body) or {}
+            cache = engine.prefix_cache(model)
+            cache.retention = as_described(cache.retention, engine.info.profile, shown)
+
+
 def most_cautious(traits: Sequence[Traits]) -> Traits:
     """Traits that hold on each of several engines. Where they put the tools differently, the usual place counts."""
     places = {each.template.tools for each in traits}
@@ -276,7 +305,8 @@ def most_cautious(traits: Sequence[Traits]) -> Traits:
 
 
 def _view(served: ServedModel) -> TraitsView:
-    result = served.result
+    result, engine = served.result, served.engine
+    resuming = in_words(engine.prefix_cache(served.name).retention, engine.info.profile)
     return TraitsView(
         upstream=served.engine.name,
         model=served.name,
@@ -285,4 +315,7 @@ def _view(served: ServedModel) -> TraitsView:
         probe=result.verdict if result else "pending" if served.awaits_probe else None,
         scores=result.scores if result else served.probe.scores(),
         fault=served.fault,
+        resumes=resuming.resumes,
+        resumes_text=resuming.text,
+        resumes_advice=resuming.advice,
     )

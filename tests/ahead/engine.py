@@ -79,7 +79,7 @@ class Chat:
 
     def say(self, turns=1):
         for _ in range(turns):
-            said = {"role": "user", "content": f"{self.name}Question {len(self.history)}?"}
+            said = {"role": "user", "content": f"{self.name}What is number {len(self.history)}, please?"}
             body = {"model": "m", "messages": [*self.prefix, said], **self.fields}
             answer = content_of(self.proxy.http.post(CHAT, json=body, headers=self.headers))
             self.history += [said, {"role": "assistant", "content": answer}]

@@ -2,7 +2,6 @@
 
 import json
 import random
-import weakref
 from itertools import count
 from pathlib import Path
 
@@ -11,16 +10,18 @@ import pytest
 from proxy.ahead.exchange import Exchange, answer_forms
 from proxy.ahead.habits import Habits
 from proxy.ahead.predict import LEAST_GAIN, Predictor
-from proxy.ahead.prefix import shared_size, size_of
-from proxy.ahead.steps import cut
+from proxy.conversations.linking import Conversations, Link
 from proxy.dialects.registry import CHAT, DIALECTS, OLLAMA_CHAT
 from proxy.engines.pacing import BUDGET_SECONDS, Budget
+from proxy.engines.prefix_cache import as_read
 from proxy.prompt.parts import AddContext, InsertSystem, Rewrite, Scope, Turn
-from proxy.prompt.template import TemplateShape, ToolsAt
+from proxy.prompt.prefixes import common_size, size_of
+from proxy.prompt.template import LateSystem, TemplateShape
 from testkit import prose
 from testkit.engine import completion
 
 TEMPLATE = TemplateShape()
+SCOPE = Scope("t", "m")
 WIRE = Path(__file__).parents[1] / "fixtures" / "wire"
 
 
@@ -32,8 +33,9 @@ SYSTEM = message("system", "You answer questions about a shop.")
 
 
 class Simulation:
-    def __init__(self, *, cautious=False, keeps=True, preview=lambda _: Rewrite()):
-        self.predictor, self.held = Predictor(), [()]
+    def __init__(self, *, cautious=False, keeps=True, preview=lambda _: Rewrite(), template=TEMPLATE):
+        self.predictor, self.conversations, self.held = Predictor(), Conversations(sees_all=True), [()]
+        self.template = template
         self.cautious, self.keeps, self.preview = cautious, keeps, preview
         self.waited, self.ahead, self.missed = [], [], []
 
@@ -41,23 +43,24 @@ class Simulation:
         request = {"messages": messages}
         prompt, reply = CHAT.prompt(request), completion("")
         reply["choices"][0]["message"] = answer
-        parts = prompt.in_engine_order(TEMPLATE)
-        self.missed.append(self._lacks(parts[:-1]))
+        parts, link = as_read(prompt, self.template), self.conversations.link(SCOPE, prompt)
+        self.conversations.commit(SCOPE, prompt, link, None)
+        self.missed.append(self._lacks(parts[:-2]))
         self.waited.append(self._lacks(parts))
-        exchange = Exchange(Scope("t", "m"), CHAT, request, prompt, prompt, answer_forms(CHAT, request, reply))
-        self.predictor.judge(exchange, TEMPLATE, lambda _: False)
+        exchange = Exchange(SCOPE, CHAT, request, prompt, request, prompt, link, answer_forms(CHAT, request, reply))
+        earlier = self.predictor.judge(exchange, self.template, lambda _: False)
         self.prediction = self.predictor.predict(
-            exchange, TEMPLATE, self.preview, 0, cautious=self.cautious, keeps=self.keeps
+            exchange, self.template, self.preview, 0, earlier, cautious=self.cautious, keeps=self.keeps
         )
         self.held.append(self.prediction.held)
         self.ahead.append(0)
-        for _, parts, _ in self.prediction.prefixes if self.prediction.pays else ():
+        for _, parts, *_ in self.prediction.prefixes if self.prediction.pays else ():
             if (lacks := self._lacks(parts)) >= LEAST_GAIN:
                 self.ahead[-1] += lacks
                 self.held.append(parts)
 
     def _lacks(self, parts):
-        return size_of(parts) - max(shared_size(parts, held) for held in self.held)
+        return size_of(parts) - max(common_size(parts, held) for held in self.held)
 
     def chat(self, turns, window=lambda history: history, sent=lambda text: [message("user", text)], **forms):
         """`window` gets the history with the new message. `given` and `kept` make the two forms of an answer."""
@@ -174,18 +177,40 @@ def test_an_application_that_becomes_predictable_is_read_ahead_again():
     assert simulation.chat(12).missed[-1] == 0
 
 
-@pytest.mark.parametrize("tools_at", [ToolsAt.FIRST, ToolsAt.AFTER_SYSTEM])
-def test_a_cut_request_has_about_that_much_of_the_whole(tools_at):
-    rng, template = random.Random(5), TemplateShape(tools_at)
-    tools = [
-        {"type": "function", "function": {"name": f"f{at}", "description": prose.sentence(rng)}} for at in range(9)
-    ]
-    turns = [message(role, prose.paragraph(rng, 900)) for role in ("system", "user", "assistant", "user")]
-    request = {"messages": turns, "tools": tools}
-    whole = CHAT.prompt(request).in_engine_order(template)
-    for size in range(100, size_of(whole), 170):
-        parts = CHAT.prompt(cut(CHAT, request, template, size)).in_engine_order(template)
-        assert size - 40 <= shared_size(parts, whole) <= size_of(parts) <= size + 250
+def test_reasoning_is_expected_back_within_a_run_of_tool_calls_and_not_after_it():
+    rng, simulation, history = random.Random(5), Simulation(), [SYSTEM]
+    for run in range(4):
+        history.append(message("user", prose.sentence(rng)))
+        for step in range(3):
+            call = {"id": f"{run}.{step}", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+            answer = reasoned(prose.paragraph(rng, 300)) | ({"tool_calls": [call]} if step < 2 else {})
+            simulation.serve(list(history), answer)
+            history += [answer, message("tool", prose.paragraph(rng, 300), tool_call_id=call["id"])][: 1 + (step < 2)]
+        history = [{name: one[name] for name in one if name != "reasoning_content"} for one in history]
+    assert simulation.missed[3] > 1000
+    assert simulation.missed[4:] == [0] * 8
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_history_is_read_under_the_reminders_that_the_template_gathers_at_the_top(stays):
+    rng, history = random.Random(6), [SYSTEM]
+    simulation = Simulation(template=TemplateShape(late_system=LateSystem.GATHERED))
+    for _ in range(8):
+        said, reminder = message("user", prose.sentence(rng)), message("system", "Remember to be brief.")
+        simulation.serve([*history, said, reminder], answer := plain(prose.paragraph(rng, 400)))
+        history += [said, *[reminder] * stays, answer]
+    assert simulation.missed[3:] == [0] * 5
+
+
+def test_after_a_loss_nothing_is_destroyed_until_predictions_are_right_again():
+    simulation, trusted = Simulation(), []
+    rng, history = random.Random(7), []
+    for window in [4] * 6 + [6] + [4] * 7:
+        history.append(message("user", prose.sentence(rng)))
+        simulation.serve([SYSTEM, *history[-window - 1 :]], answer := plain(prose.paragraph(rng, 400)))
+        history.append(answer)
+        trusted.append(simulation.prediction.application.score.may_destroy)
+    assert (trusted[5], trusted[6], trusted[8], trusted[-1]) == (True, False, False, True)
 
 
 @pytest.mark.parametrize("engine", ["llamacpp", "ollama"])
@@ -199,8 +224,9 @@ def test_a_recorded_answer_is_followed_by_a_placeholder_of_the_right_kind(engine
     request = request.get("body", request)
     answer = json.loads((WIRE / engine / f"{name}.response.txt").read_text().partition("\n\n")[2])
     prompt = dialect.prompt(request)
-    exchange = Exchange(Scope("t", "m"), dialect, request, prompt, prompt, answer_forms(dialect, request, answer))
-    prediction = Predictor().predict(exchange, TEMPLATE, lambda _: Rewrite(), 0, cautious=False, keeps=True)
+    answers = answer_forms(dialect, request, answer)
+    exchange = Exchange(SCOPE, dialect, request, prompt, request, prompt, Link(1, 1), answers)
+    prediction = Predictor().predict(exchange, TEMPLATE, lambda _: Rewrite(), 0, None, cautious=False, keeps=True)
     turns = dialect.prompt(prediction.prefixes[0].request).turns
     assert turns[: len(prompt.turns)] == prompt.turns
     assert (turns[len(prompt.turns)].role, turns[-1].role) == ("assistant", "tool" if "tool" in name else "user")
@@ -245,24 +271,3 @@ def test_many_messages_without_an_answer_are_not_compared_each_with_each():
     comparisons = count()
     Habits()._learn_last_turn(said(), said())
     assert next(comparisons) < 1000
-
-
-def test_the_system_texts_that_are_held_are_bounded_by_their_size(monkeypatch):
-    monkeypatch.setattr("proxy.ahead.predict.MAX_HELD", 25_000)
-    simulation = Simulation()
-
-    def static_size(name):
-        simulation.serve([message("system", name * 10_000), message("user", "Hi")], message("assistant", name))
-        return simulation.prediction.application.static
-
-    assert [static_size(name) > 10_000 for name in "aabcca"] == [False, True, False, False, True, False]
-
-
-def test_short_system_texts_keep_no_more_applications_alive_than_are_allowed(monkeypatch):
-    monkeypatch.setattr("proxy.ahead.predict.MAX_APPLICATIONS", 8)
-    monkeypatch.setattr("proxy.ahead.predict.MAX_PREDICTIONS", 8)
-    simulation, applications = Simulation(), weakref.WeakSet()
-    for length in range(1, 50):
-        simulation.serve([message("system", "a" * length), message("user", "Hi")], message("assistant", "Hello"))
-        applications.add(simulation.prediction.application)
-    assert len(applications) == 8

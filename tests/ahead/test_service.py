@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.ahead import reader, service
+from proxy.ahead.predict import PLACEHOLDER
 from proxy.engines import idle
 from proxy.traits import service as traits
 from testkit.commands import warmfront
@@ -46,7 +47,7 @@ def test_a_sliding_window_waits_only_for_its_new_message(start, kind):
     chat = Chat(proxy, window=4).say(4)
     until(lambda: model.holds(chat.prefix))
     chat.say()
-    assert model.real[-1].characters < 30
+    assert model.real[-1].characters < 50
     assert model.real[-1].call.json["messages"][1:-1] == chat.history[-6:-2]
     assert 120 < proxy.metric("ahead_used_tokens_total") <= proxy.metric("ahead_tokens_total")
 
@@ -88,7 +89,7 @@ def test_a_conversation_that_a_title_request_evicted_is_read_again(start):
         proxy.chat(f"Write a title for this: {chat.history[-1]['content']}", temperature=1)
         until(lambda: model.holds(chat.prefix))
         chat.say()
-        assert model.real[-1].characters < 30
+        assert model.real[-1].characters < 50
 
 
 def test_the_one_slot_stays_with_the_likelier_conversation(start, rounds):
@@ -187,15 +188,7 @@ def test_the_same_prefix_lets_the_call_finish(start, threads):
     latch.open()
     answered.result()
     assert not call.abandoned
-    assert model.real[-1].characters < 30
-
-
-def test_a_long_prefix_is_read_in_small_calls(start):
-    model, proxy = start("ollama")
-    chat = Chat(proxy, window=20).say(12)
-    until(lambda: model.holds(chat.prefix))
-    assert sum(read.characters for read in model.ahead) > 3000
-    assert max(read.characters for read in model.ahead) <= 512 * 4
+    assert model.real[-1].characters < 50
 
 
 def test_a_refused_call_is_counted_and_soon_no_longer_sent(start, rounds, caplog):
@@ -221,7 +214,7 @@ def test_a_restarted_engine_reads_the_most_used_system_text(start, monkeypatch):
     model.held.clear()
     model.engine.statuses.clear()
     until(lambda: model.holds(chat.prefix[:1]))
-    assert [message["content"] for message in model.ahead[-1].call.json["messages"]] == [SYSTEM, "."]
+    assert [message["content"] for message in model.ahead[-1].call.json["messages"]] == [SYSTEM, PLACEHOLDER]
 
 
 @pytest.mark.parametrize("reason", ["age", "purge"])
@@ -262,7 +255,7 @@ def test_a_replica_leaves_an_engine_alone_that_another_keeps_busy(start, start_p
 
 
 def test_a_paused_conversation_is_read_in_the_layout_that_another_has_since_taught(start):
-    model, proxy = start("vllm")
+    model, proxy = start("vllm", rewrite={"mode": "full"})
     clock = count()
     paused, other = (Chat(proxy, window=100, name=name, clock=clock) for name in "AB")
     paused.say()
@@ -273,7 +266,7 @@ def test_a_paused_conversation_is_read_in_the_layout_that_another_has_since_taug
 
 
 def test_misses_under_a_clock_do_not_count_once_it_is_out_of_the_way(start, rounds):
-    model, proxy = start("ollama")
+    model, proxy = start("ollama", rewrite={"mode": "full"})
     chat = Chat(proxy, window=100, clock=count())
     for _ in range(8):
         chat.say()
@@ -289,7 +282,9 @@ def test_a_chat_on_ollamas_own_api_is_read_with_its_own_options(start_proxy, sta
     proxy, options = start_proxy(upstream=engine.url, ahead="auto"), {"num_ctx": 4096}
     engine.script = lambda call: stream(call, piece(SYSTEM), piece(done="stop"))
     proxy.http.post("/api/chat", json=chat_body(options=options, keep_alive="1h"))
-    until(lambda: [message["content"] for message in engine.calls[-1].json["messages"]] == ["Hello", SYSTEM, "."])
+    until(
+        lambda: [message["content"] for message in engine.calls[-1].json["messages"]] == ["Hello", SYSTEM, PLACEHOLDER]
+    )
     ahead = engine.calls[-1]
     assert (ahead.path, ahead.json["keep_alive"]) == ("/api/chat", "1h")
     assert ahead.json["options"] == options | {"num_predict": 2}
@@ -297,7 +292,7 @@ def test_a_chat_on_ollamas_own_api_is_read_with_its_own_options(start_proxy, sta
 
 @pytest.mark.usefixtures("finished_reviews")
 def test_a_clock_is_out_of_a_chats_way_by_its_third_turn(start):
-    model, proxy = start("vllm")
+    model, proxy = start("vllm", rewrite={"mode": "full"})
     chat = Chat(proxy, window=100, clock=count()).say(3)
     assert model.real[-1].call.json["messages"][0]["content"] == SYSTEM
     until(lambda: model.holds([{"role": "system", "content": SYSTEM}, *chat.history]))

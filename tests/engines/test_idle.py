@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from proxy.ahead import service as ahead
+from proxy.ahead.predict import PLACEHOLDER
 from proxy.engines import idle, ollama_loads, pacing
 from proxy.traits import service as traits
 from testkit.commands import warmfront
@@ -121,7 +122,9 @@ def test_a_chat_that_the_probe_has_displaced_is_read_again(ollama, start_proxy, 
     monkeypatch.setattr(idle, "SPARE_QUIET_IF_EVICTING", 0)
     until(lambda: proxy.metric("probes_total"), seconds=30)
 
-    until(lambda: [message["content"] for message in ollama.own[-1]["messages"]] == [SYSTEM, "Hello", SYSTEM, "."])
+    until(
+        lambda: [message["content"] for message in ollama.own[-1]["messages"]] == [SYSTEM, "Hello", SYSTEM, PLACEHOLDER]
+    )
 
 
 def test_a_request_without_a_lifetime_leaves_the_earlier_one(ollama, start_proxy):
@@ -261,7 +264,7 @@ def test_reading_ahead_takes_the_budget_off_a_messages_request_that_thinks(engin
     proxy, history = start_proxy(ahead="auto"), []
     fields = {"model": "m", "max_tokens": 4096, "thinking": {"type": "enabled", "budget_tokens": 2048}}
     for turn in range(4):
-        history.append({"role": "user", "content": f"Question {turn}?"})
+        history.append({"role": "user", "content": f"What is number {turn} of the list?"})
         proxy.http.post("/v1/messages", json={**fields, "system": SYSTEM, "messages": history[-3:]})
         history.append({"role": "assistant", "content": answer["content"]})
 

@@ -15,6 +15,8 @@ from proxy.commands.explain.log import Logged
 from proxy.commands.explain.report import AheadReport
 from proxy.config.models import ModelOptions
 from proxy.dialects.registry import CHAT
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import PrefixCache, as_read
 from proxy.engines.profiles import LLAMACPP
 from proxy.model.body import RequestBody
 from proxy.model.dialect import Dialect
@@ -26,8 +28,9 @@ from proxy.rewrite.planner import Planner
 class AheadRun:
     def __init__(self, planner: Planner) -> None:
         self._planner, self._engine = planner, EngineModel()
-        self._forecast, self._backlog = Forecast(self._preview, planner.revision), Backlog()
-        self._backlog.retention = LLAMACPP.retention  # with slots, serving reads less than with a pool of blocks
+        self._forecast, self._backlog = Forecast(self._preview, planner.revision), Backlog(self._cache_of)
+        self._caches: dict[str, PrefixCache] = {}
+        """What serving would believe of the engine."""
         self._setups: dict[Scope, Setup] = {}
         self._now = 0.0
         """A request counts as a second."""
@@ -43,7 +46,9 @@ class AheadRun:
         while job := backlog.next(self._now):
             prefix = Logged(job.prefix.request, job.parsed.dialect)
             self.report.read += self._read(prefix, self._setups[job.parsed.scope])
-            backlog.advance(job, job.size, tokens=0)
+            cache = self._cache_of(job.parsed.scope.model)
+            held, _ = cache.insert(job.prefix.parts, filler=min(cache.retention.checkpoints, default=0))
+            backlog.advance(job, held, job.size, tokens=0)
 
     def serve(self, logged: Logged, returned: list[Json], setup: Setup, forwarded: Forwarded) -> None:
         """`returned` is the answer as a later request brings it back, if one does."""
@@ -55,11 +60,21 @@ class AheadRun:
         head, body = RequestHead("POST", dialect.path, "", {}), RequestBody(msgspec.json.encode(request), request)
         parsed = ParsedRequest(head, body, Tenant(scope.tenant), scope, ModelOptions(), dialect=dialect)
         prompt, read = dialect.prompt(request), dialect.prompt(forwarded.request)
-        if prompt and read and is_harmless(parsed) and (answers := _answers(dialect, request, logged, returned)):
+        if not (prompt and read and (link := forwarded.plan.link)):
+            return
+        if scope.model not in self._caches:  # for an unknown engine, slots are assumed: serving reads less with them
+            retention = setup.engine.retention
+            self._caches[scope.model] = PrefixCache(LLAMACPP.retention if retention == Retention() else retention)
+        held, _ = self._cache_of(scope.model).insert(as_read(read, setup.template))
+        if is_harmless(parsed) and (answers := _answers(dialect, request, logged, returned)):
             self._setups[scope] = setup
-            exchange = Exchange(scope, dialect, request, prompt, read, answers, size=len(body.raw))
-            target = Target(setup.model, setup.model, setup.template, keeps_answers=True)
+            sent, size = forwarded.request, len(body.raw)
+            exchange = Exchange(scope, dialect, request, prompt, sent, read, link, answers, size=size)
+            target = Target(setup.model, setup.model, setup.template, True, held)
             self._forecast.take(self._backlog, parsed, exchange, target, self._now)
+
+    def _cache_of(self, model: str) -> PrefixCache:
+        return self._caches[model]
 
     def _preview(self, parsed: ParsedRequest) -> Preview:
         setup = self._setups[parsed.scope]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from proxy.dialects import content
-from proxy.dialects.choices import LIMITS, Choices
+from proxy.dialects.caps import fewest_tokens
+from proxy.dialects.choices import Choices
 from proxy.dialects.chunks import TEXT_FIELDS, ChunkReader
 from proxy.dialects.conversation import Conversation, has_only_client_tools, is_content, role_of, without
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
@@ -60,8 +61,7 @@ class Chat(Conversation, Choices):
     def prefill_only(self, request: Json) -> Changes | None:
         if self.is_stateful(request) or any(request.get(name) not in (None, False) for name in NOT_FOR_PREFILL):
             return None
-        # Ollama reads only `max_tokens`, and the other engines prefer the other names.
-        limits = {name: 1 for name in LIMITS if name in request} | {"max_tokens": 1}
+        limits = fewest_tokens(request, "max_tokens")
         changes = {**without(request, *OUTPUT_FIELDS, "request_id", "rid"), **limits, "stream": False}
         return changes if has_only_client_tools(request) else None
 

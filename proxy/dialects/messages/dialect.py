@@ -6,6 +6,7 @@ import msgspec
 
 from proxy.dialects import content, sse
 from proxy.dialects.base import OpenAIStyle, WithoutIds
+from proxy.dialects.caps import fewest_tokens
 from proxy.dialects.conversation import Conversation, has_only_client_tools, is_content, role_of
 from proxy.dialects.errors import anthropic_error
 from proxy.dialects.ids import with_own_id
@@ -72,7 +73,7 @@ class Messages(Conversation, OpenAIStyle, WithoutIds):
 
     def prefill_only(self, request: Json) -> Changes | None:
         is_harmless = not self.is_stateful(request) and has_only_client_tools(request)
-        return {"max_tokens": 1, "stream": False} if is_harmless else None
+        return {**fewest_tokens(request, "max_tokens"), "stream": False} if is_harmless else None
 
     def is_repeatable(self, request: Json) -> bool:
         return is_greedy(request)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from proxy.dialects import content
+from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.conversation import Conversation, KnownTurns, without
 from proxy.dialects.ollama.base import Ollama
 from proxy.dialects.ollama.fields import ollama_identity
@@ -52,7 +53,7 @@ class OllamaChat(Conversation, Ollama):
         if self.is_stateful(request):  # it may have unloaded the model, which another call would load again
             return None
         # The options and `keep_alive` stay. With another `num_ctx`, Ollama would reload the model and lose its cache.
-        options = {**as_object(request.get("options")), "num_predict": 1}
+        options = {**as_object(request.get("options")), "num_predict": FEWEST_TOKENS}
         return {**without(request, "format", "logprobs", "top_logprobs"), "options": options, "stream": False}
 
     def is_storable(self, request: Json, answer: Json) -> bool:

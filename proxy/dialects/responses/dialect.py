@@ -9,6 +9,7 @@ import msgspec
 
 from proxy.dialects import content, sse
 from proxy.dialects.base import OpenAIStyle
+from proxy.dialects.caps import fewest_tokens
 from proxy.dialects.conversation import Conversation, has_only_client_tools, is_content, role_of, without
 from proxy.dialects.errors import openai_error
 from proxy.dialects.ids import HIT_MARK, new_mark
@@ -89,7 +90,8 @@ class Responses(Conversation, OpenAIStyle):
     def prefill_only(self, request: Json) -> Changes | None:
         if self.is_stateful(request) or not has_only_client_tools(request):
             return None
-        return {**without(request, "stream_options"), "max_output_tokens": 1, "stream": False, "store": False}
+        limits = fewest_tokens(request, "max_output_tokens")
+        return {**without(request, "stream_options"), **limits, "stream": False, "store": False}
 
     def is_repeatable(self, request: Json) -> bool:
         return is_greedy(request)

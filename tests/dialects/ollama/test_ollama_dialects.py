@@ -145,7 +145,7 @@ def test_no_edit_lets_the_modelfiles_system_text_in():
 
 def test_reading_ahead_keeps_the_model_loaded_as_it_is():
     request = chat_body(options={"num_ctx": 8192, "num_predict": 99}, keep_alive="1h")
-    assert OLLAMA_CHAT.prefill_only(request) == {"options": {"num_ctx": 8192, "num_predict": 1}, "stream": False}
+    assert OLLAMA_CHAT.prefill_only(request) == {"options": {"num_ctx": 8192, "num_predict": 2}, "stream": False}
     assert OLLAMA_CHAT.prefill_only(request | {"keep_alive": 0}) is None
     assert load_options(request) == {"num_ctx": 8192}
     assert load_options(request | {"shift": False}) == {"num_ctx": 8192, "shift": False}

@@ -1,0 +1,102 @@
+"""What happens just before a request is sent: it may wait for an equal prefix, and have checkpoints placed in it."""
+
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from proxy.ahead.checkpoints import Placement
+from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
+from proxy.ahead.exchange import is_harmless
+from proxy.ahead.predict import Predictor
+from proxy.ahead.raw import Left
+from proxy.ahead.reader import PLACING, Counters, Reader
+from proxy.dialects.caps import own_limit
+from proxy.engines.observers import FinishedExchange
+from proxy.engines.own_calls import Priority
+from proxy.model.outcome import Usage
+from proxy.model.request import ParsedRequest
+from proxy.pipeline.send import EngineRequest
+from proxy.prompt.parts import Scope
+from proxy.prompt.prefixes import Parts
+from proxy.tokens.engine_call import sender_of
+
+MAX_APPLICATIONS = 1024
+# The tokens of an answer, until an application's are known. Only a stream shows in time that its answer is longer.
+STREAMED_ANSWER, WHOLE_ANSWER = 64, 512
+ANSWER_WEIGHT = 0.25  # of the latest, in the mean
+
+
+@dataclass(eq=False)
+class Sent:
+    cold: ColdPrefix | None
+    left: Left | None = None
+    """The call that the request should resume from, as long as the request has the engine to itself."""
+
+
+class OpenRequests:
+    """The requests on one engine that keeps prompts in slots, or reads equal cold prefixes once each."""
+
+    def __init__(self, reader: Reader, predictor: Predictor, counters: Counters, call_seconds: float) -> None:
+        self._reader, self._predictor, self._counters = reader, predictor, counters
+        self._call_seconds = call_seconds
+        self._placement, self._cold_prefixes = Placement(), ColdPrefixes()
+        self._answer_tokens: LRUCache[tuple[Scope, str], float] = LRUCache(MAX_APPLICATIONS)
+        self._sent: dict[int, Sent] = {}
+
+    async def prepare(self, request: EngineRequest, model: str, label: str, *, on_any_server: bool) -> int:
+        """Returns when the request should be sent, with the tokens that the engine has just read for it."""
+        parsed, reader, link = request.parsed, self._reader, request.link
+        if request.prepared is None or not (parts := request.prepared.parts):
+            return 0
+        cache, sender = reader.engine.prefix_cache(parsed.scope.model), sender_of(parsed.scope, request.body.fields)
+        cold, has_waited = await self._wait_for_prefix(request, parts)
+        if has_waited:
+            self._counters.waited.labels(label).inc()
+        for other in self._sent.values():
+            other.left = None
+        sent = self._sent[id(parsed)] = Sent(cold)
+        tokens, has_free_slot = 0, len(self._sent) <= (cache.retention.slots or 0)
+        if link and has_free_slot and reader.can_place(request, model) and is_harmless(parsed):
+            reuse, transient = cache.match(parts, sender), self._predictor.transient(parsed, link)
+            opens = link.previous is None or not link.certain
+            if chosen := self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient):
+                work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
+                work.seconds = self._call_seconds
+                tokens = await reader.place(request, parts, chosen, work, label)
+        if len(self._sent) == 1:
+            sent.left = reader.raw.left_for(cache, parts)
+        return tokens
+
+    def answering(self, parsed: ParsedRequest) -> None:
+        if (sent := self._sent.get(id(parsed))) and sent.cold:
+            self._cold_prefixes.is_read(sent.cold)
+
+    def observe(self, exchange: FinishedExchange) -> None:
+        parsed, usage = exchange.parsed, exchange.usage
+        if (sent := self._sent.get(id(parsed))) is None:
+            return
+        if usage.output is not None:
+            key = (parsed.scope, exchange.link.application if exchange.link else "")
+            mean = self._answer_tokens.get(key, usage.output)
+            self._answer_tokens[key] = mean + ANSWER_WEIGHT * (usage.output - mean)
+        if sent.left and usage.cached is not None:
+            cache = exchange.engine.prefix_cache(parsed.scope.model)
+            if self._reader.raw.check(cache, sent.left, Usage(cached=exchange.reported_cached)):
+                self._counters.unplaced.recover()
+            else:
+                self._counters.unplaced.report(f"{exchange.engine.name} did not reuse what it had just read")
+
+    def ended(self, parsed: ParsedRequest) -> None:
+        if (sent := self._sent.pop(id(parsed), None)) and sent.cold:
+            self._cold_prefixes.leave(sent.cold)
+
+    async def _wait_for_prefix(self, request: EngineRequest, parts: Parts) -> tuple[ColdPrefix | None, bool]:
+        parsed, engine, fields = request.parsed, request.engine, request.body.fields
+        cache = engine.prefix_cache(parsed.scope.model)
+        if not engine.info.profile.repeats_cold_prefixes or cache.retention.slots == 1:
+            return None, False
+        usual = self._answer_tokens.get((parsed.scope, request.link.application if request.link else ""))
+        tokens = usual if usual is not None else STREAMED_ANSWER if parsed.streamed else WHOLE_ANSWER
+        warm = cache.match(parts, sender_of(parsed.scope, fields)).size
+        answer = min(tokens, own_limit(fields) or tokens)
+        return await self._cold_prefixes.join(cache, parsed.scope, parts, warm, answer, streamed=parsed.streamed)
