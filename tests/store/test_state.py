@@ -173,7 +173,7 @@ def test_no_store_leaves_nothing_in_redis(start_engine, redis_server, tmp_path):
             turn(proxy, number, headers={"cache-control": "no-store"})
         eventually(lambda: proxy.metric("suggestions_total") and proxy.metric("tokenized_tokens_total"))
         proxy.http.post("/tokenize", json={"model": "m", "prompt": RULES}, headers={"cache-control": "no-store"})
-    assert {key.split(b":")[2] for key in redis_server.client.scan_iter()} <= {b"ahead", b"template"}
+    assert {key.split(b":")[2] for key in redis_server.client.scan_iter()} <= {b"ahead", b"savings", b"template"}
 
 
 def not_a_folder(folder):

@@ -53,9 +53,7 @@ class Totals(Record, tag=1, frozen=True):
         return not (self.lines or any(self.figures.values()))
 
     def plus(self, other: "Totals") -> "Totals":
-        figures = {
-            name: self.figures.get(name, 0) + other.figures.get(name, 0) for name in self.figures | other.figures
-        }
+        figures = self.figures | {name: self.figures.get(name, 0) + value for name, value in other.figures.items()}
         return Totals(min(self.since, other.since), figures, _summed([*self.lines, *other.lines]))
 
 

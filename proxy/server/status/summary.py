@@ -65,15 +65,10 @@ def summary_of(
     """`requests` are the latest, the newest first."""
     texts = {digest(title.text): title.text for title in titles}
     found = {
-        (line.tenant, line.model, line.title): ApplicationSummary(
-            line.tenant,
-            line.model,
-            texts.get(line.title),
-            line.requests,
-            line.tokens,
-            _known(line.seconds, line.tokens),
+        (own.tenant, own.model, own.title): ApplicationSummary(
+            own.tenant, own.model, texts.get(own.title), own.requests, own.tokens, _known(own.seconds, own.tokens)
         )
-        for line in totals.lines
+        for own in totals.lines
     }
     for own in suggestions:
         key = own.tenant, own.model, digest(own.application)
