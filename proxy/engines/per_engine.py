@@ -41,8 +41,7 @@ async def run_for_each(engines: Collection[Engine], job: Callable[[Engine], Coro
     tasks: dict[Engine, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
         while True:
-            present = set(engines)
             tasks |= {engine: group.create_task(job(engine)) for engine in engines if engine not in tasks}
-            for done in [engine for engine in tasks if engine not in present and not engine.limiter.load]:
-                tasks.pop(done).cancel()
+            while gone := next((e for e in tasks if e not in engines and not e.limiter.load), None):
+                tasks.pop(gone).cancel()
             await asyncio.sleep(FOLLOW_SECONDS)

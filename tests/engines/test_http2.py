@@ -44,9 +44,9 @@ async def as_asgi(engine, scope, receive, send):
 
 
 @contextmanager
-def hypercorn(app, **options):
+def hypercorn(app, host="127.0.0.1", **options):
     port = free_port()
-    config = Config.from_mapping(bind=[f"127.0.0.1:{port}"], graceful_timeout=0.1, errorlog=None, **options)
+    config = Config.from_mapping(bind=[f"{host}:{port}"], graceful_timeout=0.1, errorlog=None, **options)
     listening, stop = threading.Event(), threading.Event()
 
     async def stopped():
