@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import urlencode
 
 import msgspec
 
 from proxy.dialects.shapes import as_object, decode_object
 from proxy.engines.engine import Engine
+from proxy.engines.fronts import is_not_running
 from proxy.engines.own_calls import NotLoaded, Unavailable, status_error
 from proxy.engines.profiles import LOCKED
 
@@ -23,9 +23,11 @@ class Hidden(Unavailable):
         super().__init__(f"it does not show {path}, so it may be someone else's")
 
 
-def is_router(engine: Engine) -> bool:
-    """Whether it is llama.cpp in router mode, which loads any model that a call names without `autoload=false`."""
-    return engine.info.profile.kind == "llamacpp" and engine.info.any_name is None
+async def target_of(engine: Engine, model: str, path: str, *, posts: bool = False) -> str:
+    """Where a call for a path of the model's server goes. Use it at once. Raises `NotLoaded` or `Failure`."""
+    if (target := await engine.front.target(engine.info, model, path, posts=posts)) is None:
+        raise NotLoaded("the model is not loaded")
+    return target
 
 
 async def has_work(engine: Engine, model: str, headers: Mapping[str, str]) -> bool:
@@ -45,14 +47,13 @@ async def has_work(engine: Engine, model: str, headers: Mapping[str, str]) -> bo
 
 
 async def _has_busy_slot(engine: Engine, model: str, headers: Mapping[str, str]) -> bool:
-    query = "?" + urlencode({"model": model, "autoload": "false"}) if is_router(engine) else ""
-    response = await engine.ask(f"/slots{query}", None, headers)
+    response = await engine.ask(await target_of(engine, model, "/slots"), None, headers)
     with suppress(ValueError):
         slots = msgspec.json.decode(response.body)
         if response.status == 200 and isinstance(slots, list):
             return any(as_object(slot).get("is_processing") is True for slot in slots)
         if as_object(as_object(slots).get("error")).get("type") == "not_supported_error":  # --no-slots
             return False
-    if query and response.status == 400:
+    if is_not_running(engine.info, response):
         raise NotLoaded("the model is not loaded")
     raise status_error("/slots", response.status) if response.status in LOCKED else Hidden("/slots")

@@ -11,6 +11,7 @@ import msgspec
 from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
 from proxy.engines.admission import ConcurrencyLimiter
 from proxy.engines.exchange import UNAVAILABLE, EngineResponse, Outgoing
+from proxy.engines.fronts import Front
 from proxy.engines.headers import CREDENTIALS
 from proxy.engines.info import EngineInfo
 from proxy.engines.prefix_cache import PrefixCache, PrefixCaches
@@ -39,6 +40,7 @@ class Engine:
         self.limiter = ConcurrencyLimiter(limits.in_flight, limits.queue, timeouts.queue)
         self.info = EngineInfo(PROFILES[options.engine or "generic"])
         self.prefix_caches = PrefixCaches()
+        self.front = Front(self.ask, lambda: self.limiter.load > 0)
         self.attached: dict[object, object] = {}
         """What services keep for it, through `PerEngine`."""
         self.joined = time.time()
@@ -119,6 +121,14 @@ class Engine:
             self._checking, self._checked_at = asyncio.create_task(self._check()), time.monotonic()
         return self._checking
 
+    async def refresh(self) -> None:
+        """Waits briefly for a probe that starts now."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_PROBE_SECONDS):
+                if self._checking is not None:
+                    await asyncio.shield(self._checking)
+                await asyncio.shield(self.check())
+
     async def wait_for_first_probe(self) -> None:
         """Waits up to a second for a probe, unless the engine was reachable and failed its last one."""
         if self.fault is None or (self.fault.status, self.fault.end_reason) == (502, EndReason.ENGINE_UNREACHABLE):
@@ -131,7 +141,7 @@ class Engine:
         try:
             if known is None:
                 await self.transport.negotiate(self.info.profile.health_path, self._authorize({}))
-            self.info = await probe_engine(self.ask, self.options.engine, known)
+            self.info = await self.front.described(await probe_engine(self.ask, self.options.engine, known))
         except Failure as failure:
             is_just_busy = failure.end_reason is EndReason.ENGINE_TIMEOUT and self._answered_at > self._checked_at
             if not (is_just_busy and self.probed):

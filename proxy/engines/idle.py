@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from proxy.engines.activity import Hidden, has_work, is_router
+from proxy.engines.activity import Hidden, has_work, target_of
 from proxy.engines.engine import Engine
 from proxy.engines.exchange import UNAVAILABLE, Outgoing
+from proxy.engines.fronts import is_not_running
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.ollama_loads import OllamaLoads
 from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Skipped, Unavailable, status_error
@@ -143,8 +144,20 @@ class IdleQueue:
             turn.stop(Interrupted("a request came"))
         if self._is_ollama:
             self._ollama.sent(parsed)
+        elif self.engine.info.front:
+            await self._note_model(parsed.scope.model)
+
+    async def _note_model(self, model: str) -> None:
+        """A change of the model may have unloaded others since the last health check."""
+        engine, facts = self.engine, self.engine.info.model(model)
+        before, engine.front.wanted = engine.front.wanted, facts.name if facts else model
+        if before not in (None, engine.front.wanted) and facts and facts.loaded and engine.limiter.load == 1:
+            await engine.refresh()
+            engine.prefix_cache(model)  # which forgets the prompts of a model that is not loaded
 
     def answered(self, parsed: ParsedRequest) -> None:
+        if self.engine.info.front and not self._is_listed_as_loaded(parsed.scope.model):
+            self.engine.check()
         if self._is_ollama:
             self._ollama.answered(parsed)
 
@@ -210,7 +223,7 @@ class IdleQueue:
         """For `Turn.post`."""
         work, engine = turn.work, self.engine
         body = await self._checked(turn, body)
-        target = f"{path}?autoload=false" if is_router(engine) else path
+        target = await target_of(engine, work.model, path, posts=True)
         headers = {**work.headers, "content-type": "application/json"}
         call = turn.call = Call(needs, time.monotonic())
         work.unanswered = True
@@ -232,12 +245,14 @@ class IdleQueue:
             self._ollama.used(work.model)
             if work.priority is Priority.PAUSE:
                 self._budget.spend(time.monotonic() - call.started, time.monotonic())
+        buffered = BufferedResponse(response.status, dict(response.headers), response.body)
+        if is_not_running(engine.info, buffered):
+            raise NotLoaded("the model is not loaded")
         if response.status in (429, *UNAVAILABLE):
             raise status_error(path, response.status)
         work.unanswered = False
         if response.status == 200:
             turn.backoff.succeed()
-        buffered = BufferedResponse(response.status, dict(response.headers), response.body)
         return Reply(buffered, time.monotonic() - call.started)
 
     # Giving way
@@ -293,7 +308,7 @@ class IdleQueue:
         gives_way, is_for_request = work.priority.gives_way, work.priority is Priority.FOR_REQUEST
         self._give_way(turn)
         is_stale = time.monotonic() - engine.info.taken > FRESH_SECONDS
-        if engine.info.profile.kind in ("llamacpp", "ollama") and is_stale and not is_for_request:
+        if _may_unload(engine) and is_stale and not is_for_request:
             await asyncio.shield(engine.check())  # the model may have been put to sleep or replaced
         if not self._is_ollama and not self._is_listed_as_loaded(work.model):
             raise NotLoaded("the model is not loaded")
@@ -330,11 +345,15 @@ class IdleQueue:
 
     def _is_listed_as_loaded(self, model: str) -> bool:
         facts = self.engine.info.model(model)
-        return facts is None or facts.loaded
+        return facts.loaded if facts else not self.engine.info.front
 
     @property
     def _is_ollama(self) -> bool:
         return self.engine.info.profile.kind == "ollama"
+
+
+def _may_unload(engine: Engine) -> bool:
+    return engine.info.front is not None or engine.info.profile.kind in ("llamacpp", "ollama")
 
 
 class IdleQueues(PerEngine[IdleQueue]):

@@ -8,6 +8,8 @@ from proxy.config.upstream import EngineKind
 from proxy.model.response import BufferedResponse
 from proxy.prompt.parts import Json
 
+FrontKind = Literal["router", "llama-swap", "lmstudio"]
+
 
 @dataclass(frozen=True, slots=True)
 class RenderingRules:
@@ -110,6 +112,10 @@ class ModelFacts:
     loaded: bool = True
     runner_key: str = ""
     """Equal for the models that Ollama serves from one runner, and so from one prefix cache. Empty if unknown."""
+    slots: int | None = None
+    """Those of the llama.cpp that serves it, if each model has its own."""
+    started: str = ""
+    """Differs after each start of that llama.cpp, if it shows that. Empty until it has been asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +128,8 @@ class EngineInfo:
     """Other names of the models, in lower case."""
     any_name: ModelFacts | None = None
     """The model that answers whatever name is asked for."""
+    front: FrontKind | None = None
+    """The server in front, if models are loaded on demand."""
     locked: bool = False
     """The engine lists its models only for a key that Warmfront does not hold, so an empty list means nothing."""
     shows_metrics: bool = False

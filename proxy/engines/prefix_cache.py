@@ -7,7 +7,7 @@ hashed, and those that a conversation repeats are mostly the same objects. The e
 import time
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
@@ -105,6 +105,8 @@ class PrefixCache:
         """Of the latest prompt that the engine has counted."""
         self.slots: list[Held] = []
         """The least recently used first."""
+        self.started = ""
+        """The model's `started`, as last seen."""
         self.memory = 0
         self._most_memory = memory
         self._stored: dict[Held, None] = {}
@@ -325,12 +327,16 @@ class PrefixCaches:
         """A model's cache starts empty when the engine restarts or loads other weights."""
         facts = info.model(model) or ModelFacts(name=model)
         name = facts.runner_key or facts.name
-        epoch = (facts.runner_key or facts.revision, info.since, info.profile.retention)
+        revision = "" if info.front == "llama-swap" else facts.revision  # which shows only after the first request
+        epoch = (facts.runner_key or revision, info.since, info.profile.retention)
         known = self._caches.get(name)
         if known is None or known[0] != epoch:
             known = self._caches[name] = epoch, PrefixCache(info.profile.retention, self.memory)
         cache = known[1]
-        if not facts.loaded:
+        if facts.slots and facts.slots != cache.retention.slots:
+            cache.retention = replace(cache.retention, slots=facts.slots)
+        before, cache.started = cache.started, facts.started
+        if not facts.loaded or before not in ("", facts.started):  # it may restart between two health checks
             cache.forget(lambda held: held.at < info.taken)
         if (excess := sum(each.memory for each in self) - self.memory) > 0:
             largest = max(self, key=attrgetter("memory"))

@@ -10,6 +10,7 @@ from typing import Any
 from proxy.config.upstream import EngineKind
 from proxy.dialects.shapes import as_count, as_list, as_object, as_text, decode_object
 from proxy.engines.exchange import UNAVAILABLE
+from proxy.engines.fronts import front_of, llama_swap_info, lm_studio_info, router_info
 from proxy.engines.info import Ask, EngineInfo, ModelFacts, Profile, RenderingRules, Retention
 from proxy.engines.ollama_runners import runner_keys
 from proxy.model.errors import EndReason, Failure
@@ -119,6 +120,8 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     if previous and listing.status in TRANSIENT_ERRORS:
         return previous
     cards = named(object_of(listing).get("data"), "id")
+    if found := await _front(ask, kind, cards, previous):
+        return found
     kind = kind or declared_kind(listing, cards) or await _probed_kind(ask, listing, cards, previous)
     if previous and previous.profile.kind != kind:
         previous = None
@@ -130,7 +133,7 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     models = models_of(kind, cards, await sglang_weights(ask) if kind == "sglang" and cards else "")
     found = EngineInfo(PROFILES[kind], models, locked=listing.status in LOCKED)
     if kind == "llamacpp":
-        return await _llamacpp(ask, found, cards)
+        return await _llamacpp(ask, found, cards, previous)
     if kind == "ollama":  # behind a gateway that passes only /v1
         return replace(found, aliases=aliases_of(kind, cards))
     if kind == "vllm":
@@ -140,6 +143,15 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     if kind == "sglang":
         return replace(found, profile=await _sglang_profile(ask), any_name=next(iter(models.values()), None))
     return found
+
+
+async def _front(
+    ask: Ask, kind: EngineKind | None, cards: Mapping[str, Json], previous: EngineInfo | None
+) -> EngineInfo | None:
+    front = front_of(cards)
+    if front == "llama-swap" and kind in (None, "llamacpp"):
+        return await llama_swap_info(ask, LLAMACPP, cards, previous)
+    return await lm_studio_info(ask, cards) if front == "lmstudio" and kind in (None, "generic") else None
 
 
 def declared_kind(listing: BufferedResponse, cards: Mapping[str, Json]) -> EngineKind | None:
@@ -240,17 +252,17 @@ def _sglang_retention(info: Json) -> Retention:
     return Retention(block_size, capacity, checkpoints=checkpoints)
 
 
-async def _llamacpp(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json]) -> EngineInfo:
+async def _llamacpp(ask: Ask, listed: EngineInfo, cards: Mapping[str, Json], previous: EngineInfo | None) -> EngineInfo:
     if len(cards) != 1 or any("status" in card for card in cards.values()):
-        # llama.cpp in router mode: the model's name matters, and asking for its properties would load it.
-        return replace(listed, aliases=aliases_of("llamacpp", cards))
+        return router_info(replace(listed, aliases=aliases_of("llamacpp", cards)), cards, previous)
     [(name, card)] = cards.items()
     props, meta = object_of(await _get(ask, "/props")), as_object(card.get("meta"))
     # Two fine-tunes of one model have the same figures, so the file's name is part of the revision.
     marks = [name, meta.get("n_params"), meta.get("size"), props.get("model_path"), props.get("chat_template")]
     slot_length = as_count(as_object(props.get("default_generation_settings")).get("n_ctx"))
     context_length = slot_length or listed.models[name].context_length
-    facts = ModelFacts(digest(repr(marks)), context_length, name, loaded=props.get("is_sleeping") is not True)
+    is_awake, started = props.get("is_sleeping") is not True, as_text(props.get("media_marker"))
+    facts = ModelFacts(digest(repr(marks)), context_length, name, loaded=is_awake, started=started)
     retention = replace(LLAMACPP.retention, slots=as_count(props.get("total_slots")) or 1)
     return EngineInfo(replace(LLAMACPP, retention=retention), {name: facts}, any_name=facts)
 

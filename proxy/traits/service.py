@@ -194,9 +194,10 @@ class ModelTraits:
 
     def _tick(self) -> None:
         for engine, models in self._models.items():
-            # llama.cpp's one model is sure to be asked for, so its template is read before the first request.
-            if engine.info.profile.kind == "llamacpp" and (facts := engine.info.any_name):
-                self._served(engine, facts.name)
+            # A model that llama.cpp has loaded is sure to be asked for, so its template is read before that.
+            for facts in engine.info.models.values() if engine.info.profile.kind == "llamacpp" else ():
+                if facts.loaded and (facts.slots or engine.info.any_name):
+                    self._served(engine, facts.name)
             for served in models.values():
                 # A template that could not be read is tried again only for a request.
                 if (served.needs_template and not served.fault) or served.awaits_probe:

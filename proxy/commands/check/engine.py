@@ -32,6 +32,7 @@ KINDS = {
     "ollama": "Ollama",
     "generic": "An OpenAI-compatible server",
 }
+FRONTS = {"router": "llama.cpp as a router", "llama-swap": "llama-swap", "lmstudio": "LM Studio"}
 
 
 async def check_engine(
@@ -43,7 +44,8 @@ async def check_engine(
             if info.profile.kind == "ollama":
                 caller.adapt = partial(_as_loaded, OllamaLoads(caller.engine))
             models = f" It serves {listed(info.models)}." if info.models else ""
-            yield ok(f"{KINDS[info.profile.kind]}, over {caller.engine.transport.protocol}.{models}")
+            kind = FRONTS[info.front] if info.front else KINDS[info.profile.kind]
+            yield ok(f"{kind}, over {caller.engine.transport.protocol}.{models}")
             for finding in _model_names(upstream, settings, info):
                 yield finding
             async for finding in _check_answers(caller, settings, tokenizers):
