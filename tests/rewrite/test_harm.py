@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rewrite.shapes import PROSE
+from tests.rewrite.shapes import ARABIC, PROSE
 from tests.rewrite.test_messages import RUBRIC, last_words, report
 from tests.rewrite.traffic import (
     IN_PLACE,
@@ -137,7 +137,7 @@ def test_a_small_gain_is_not_bought_by_reading_the_texts_of_returning_users_agai
     [
         "Greet the member above by name.",
         "Where two sections differ, the later section wins.",
-        "Käytä aina tätä öistä ääntä, kun jäsen kysyy häneltä päivästä.",
+        ARABIC,
     ],
     ids=["a position", "an order", "an unknown language"],
 )
