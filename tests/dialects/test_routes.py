@@ -218,7 +218,7 @@ def test_a_clock_goes_behind_the_static_text(engine, proxy, path):
     def moved():
         clock = f"Current time: 2026-03-01T10:{len(engine.calls) // 60:02}:{len(engine.calls) % 60:02}Z"
         body = json.loads(json.dumps(BODIES[path]).replace("Hello", f"Question {len(engine.calls)}"))
-        response = proxy.http.post(path, json=body | {field: f"{clock}\n{rules}"})
+        response = proxy.http.post(path, json=body | {field: f"{clock}\n\n{rules}"})
         sent = engine.calls[-1].json
         return not sent[field].startswith(clock) and (clock, sent, response)
 

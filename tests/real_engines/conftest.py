@@ -1,10 +1,11 @@
 """Real engines, each started when a test first asks for it. `scripts/test --engines` runs the tests in this folder."""
 
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from scripts.testbed import engines
+from scripts.testbed import engines, programs
 
 
 @pytest.fixture(scope="session")
@@ -29,9 +30,26 @@ def llamacpp(smol_folder):
 
 
 @pytest.fixture(scope="session")
-def llamacpp_tools(smol_folder):
-    """Serves `smol` with a template that shows tools, which its own does not."""
-    with engines.llamacpp("--chat-template-file", engines.TOOLS_TEMPLATE) as server:
+def shallow(smol_folder, tmp_path_factory):
+    """llama.cpp's flags for `smol` with 2 of its 30 layers. It answers nonsense quickly, and counts and caches alike."""
+    file = tmp_path_factory.mktemp("models") / "shallow.gguf"
+    command = [programs.ensure("llama-quantize"), "--prune-layers", ",".join(map(str, range(1, 29)))]
+    subprocess.run([*command, engines.SMOL_GGUF, file, "F32"], check=True, capture_output=True)
+    yield "-m", file, "-t", 1
+    file.unlink()
+
+
+@pytest.fixture(scope="session")
+def llamacpp_shallow(shallow):
+    """For tests that read counts and no answers."""
+    with engines.llamacpp(*shallow) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def llamacpp_tools(shallow):
+    """The same with a template that shows tools, which the model's own does not."""
+    with engines.llamacpp(*shallow, "--chat-template-file", engines.TOOLS_TEMPLATE) as server:
         yield server
 
 

@@ -19,8 +19,8 @@ def test_ollamas_checks_of_host_and_origin_hold(ollama, start_proxy):
                 assert httpx.get(url + path, headers=headers, trust_env=False).status_code == status, (url, path)
 
 
-def test_a_page_cannot_borrow_llamacpps_key(start_llamacpp, start_proxy):
-    engine = start_llamacpp("--api-key", "secret")
+def test_a_page_cannot_borrow_llamacpps_key(start_llamacpp, shallow, start_proxy):
+    engine = start_llamacpp(*shallow, "--api-key", "secret")
     closed = start_proxy(upstream=engine.url, upstream_key="secret")
     opened = start_proxy(upstream=engine.url, upstream_key="secret", allowed_origins=[PAGE["origin"]])
     headers = PAGE | {"content-type": "text/plain"}

@@ -64,10 +64,9 @@ def cached_shares(sdk, requests):
     return shares
 
 
-@pytest.mark.timeout(300)
-def test_a_prompt_that_opens_with_a_clock_is_warm_from_the_fifth_request(llamacpp, start_proxy):
-    through = cached_shares(start_proxy(upstream=llamacpp.url).sdk, range(8))
-    direct = cached_shares(openai.OpenAI(base_url=f"{llamacpp.url}/v1", api_key="key"), range(8, 10))
+def test_a_prompt_that_opens_with_a_clock_is_warm_from_the_fifth_request(llamacpp_shallow, start_proxy):
+    through = cached_shares(start_proxy(upstream=llamacpp_shallow.url).sdk, range(8))
+    direct = cached_shares(openai.OpenAI(base_url=f"{llamacpp_shallow.url}/v1", api_key="key"), range(8, 10))
 
     assert min(through[4:]) >= 0.9, through
     assert max(direct) < 0.1, direct
@@ -128,9 +127,8 @@ def test_a_conversation_with_ollama_shows_its_hits_and_ttft_on_metrics(ollama, s
     assert proxy.metric("prompt_tokens_total") == prompt_tokens
 
 
-@pytest.mark.timeout(300)
-def test_a_template_adds_no_system_prompt_of_its_own_when_all_system_text_has_moved(llamacpp, start_proxy):
-    sdk, rng, history = start_proxy(upstream=llamacpp.url, rewrite={"mode": "full"}).sdk, random.Random(2), []
+def test_a_template_adds_no_system_prompt_of_its_own_when_all_system_text_has_moved(llamacpp_shallow, start_proxy):
+    sdk, rng, history = start_proxy(upstream=llamacpp_shallow.url, rewrite={"mode": "full"}).sdk, random.Random(2), []
     for number in range(6):
         clock = f"Current time: 2026-03-09 14:05:{7 * number:02} UTC"
         question = {"role": "user", "content": f"Where is order {number}, which I placed last week?"}
@@ -140,6 +138,6 @@ def test_a_template_adds_no_system_prompt_of_its_own_when_all_system_text_has_mo
             {"role": "user", "content": f"[Context]\n{clock}\n[End of context]\n\n{question['content']}"},
         ]
         history += [question, {"role": "assistant", "content": prose.paragraph(rng, 400)}]
-    _, (_, _, with_default) = ask(openai.OpenAI(base_url=f"{llamacpp.url}/v1", api_key="key"), moved, False, 1)
+    _, (_, _, with_default) = ask(openai.OpenAI(base_url=f"{llamacpp_shallow.url}/v1", api_key="key"), moved, False, 1)
     assert headers["x-warmfront-rewrite"] == "last-message"
     assert usage.prompt_tokens < with_default.prompt_tokens - 10

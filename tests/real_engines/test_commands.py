@@ -12,15 +12,15 @@ def check(server, *flags):
     return warmfront("check", "--upstream", server.url, "--port", 0, *flags)
 
 
-def test_check_passes_llamacpp_with_its_own_tokenizer(llamacpp, smol_folder):
-    result = check(llamacpp, "--tokenizer", smol_folder)
+def test_check_passes_llamacpp_with_its_own_tokenizer(llamacpp_shallow, smol_folder):
+    result = check(llamacpp_shallow, "--tokenizer", smol_folder)
 
     assert "Its prefix cache works and is reported" in result.output
     assert "0 faults, 0 warnings." in result.output
 
 
-def test_check_names_a_prefix_cache_that_is_off(start_llamacpp):
-    result = check(start_llamacpp("--no-cache-prompt"))
+def test_check_names_a_prefix_cache_that_is_off(start_llamacpp, shallow):
+    result = check(start_llamacpp(*shallow, "--no-cache-prompt"))
 
     assert result.exit_code == 1
     assert "Its prefix cache is off: it reused 0 of" in result.output
@@ -36,10 +36,10 @@ def test_check_finds_a_chat_model_of_ollama_and_names_a_wrong_tokenizer(ollama):
     assert "do not match" in result.output
 
 
-def test_bench_counts_what_llamacpp_reuses_on_each_side(llamacpp):
+def test_bench_counts_what_llamacpp_reuses_on_each_side(llamacpp_shallow):
     flags = ["--workload", "clock", "--requests", 5, "--prompt-tokens", 100, "--json"]
 
-    [clock] = json.loads(warmfront("bench", "--upstream", llamacpp.url, *flags).stdout)["workloads"]
+    [clock] = json.loads(warmfront("bench", "--upstream", llamacpp_shallow.url, *flags).stdout)["workloads"]
 
     direct, through = clock["direct"]["samples"], clock["warmfront"]["samples"]
     assert not clock["direct"]["predicted"]

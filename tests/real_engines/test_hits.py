@@ -26,20 +26,20 @@ def create(ollama):
         api.request("DELETE", "/api/delete", json={"model": "derived"})
 
 
-def test_llamacpp_comes_back_with_another_key_or_other_flags(start_proxy, smol_folder):
+def test_llamacpp_comes_back_with_another_key_or_other_flags(start_proxy, shallow):
     port = free_port()
 
     def ask(key):
         response = proxy.chat(seed=1, temperature=1, max_tokens=4, headers={"authorization": f"Bearer {key}"})
         return response.status_code, response.headers["x-cache"]
 
-    with engines.llamacpp("--api-key", "old", port=port) as server:
+    with engines.llamacpp(*shallow, "--api-key", "old", port=port) as server:
         proxy = start_proxy(upstream=server.url)
         assert [ask("old") for _ in range(3)] == [(200, "MISS"), (200, "HIT"), (200, "HIT")]
-    with engines.llamacpp("--api-key", "old", "--top-k", 2, port=port):
+    with engines.llamacpp(*shallow, "--api-key", "old", "--top-k", 2, port=port):
         time.sleep(FRESH_SECONDS)
         assert [ask("old") for _ in range(2)] == [(200, "MISS"), (200, "HIT")]
-    with engines.llamacpp("--api-key", "new", "--top-k", 2, port=port):
+    with engines.llamacpp(*shallow, "--api-key", "new", "--top-k", 2, port=port):
         time.sleep(FRESH_SECONDS)
         assert ask("old") == (401, "MISS")
 

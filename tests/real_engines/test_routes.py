@@ -64,7 +64,6 @@ def agent_request(path, turn):
     return {"model": "smol", "system": blocks, "messages": history, "tools": tools, "max_tokens": 1}
 
 
-@pytest.mark.timeout(400)  # three cold prefills, on a busy CPU
 @pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
 def test_llamacpp_keeps_an_agents_conversation_warm(llamacpp_tools, start_proxy, path):
     """Both APIs render to the same tokens, so the second test is spared the cold turns of the first."""

@@ -8,9 +8,9 @@ from testkit.proxy import each_worker, events_of
 RULES = "".join(f"Platform {number} serves trains to the coast.\n" for number in range(16))
 
 
-def test_the_page_agrees_with_the_engines_own_counts(llamacpp, start_command, stack):
+def test_the_page_agrees_with_the_engines_own_counts(llamacpp_shallow, start_command, stack):
     settings = {"WARMFRONT_ADMIN_TOKEN": "token", "WARMFRONT_MODELS": '{"smol": {"max_output_tokens": 3}}'}
-    proxy = start_command("--upstream", llamacpp.url, "--workers", 2, env=settings)
+    proxy = start_command("--upstream", llamacpp_shallow.url, "--workers", 2, env=settings)
     workers, answers = each_worker(proxy, stack), []
     for minute in range(8):
         system = {"role": "system", "content": f"Time: {minute + 1}:00\n{RULES}"}

@@ -29,8 +29,10 @@ async def probed(server):
 
 
 @pytest.mark.parametrize("tools", [False, True], ids=["own template", "template with tools"])
-def test_ids_equal_llamacpps(start_llamacpp, start_proxy, smol_folder, tmp_path, tools):
-    server = start_llamacpp(*OWN_SPLITTING, *(["--chat-template-file", engines.TOOLS_TEMPLATE] if tools else []))
+def test_ids_equal_llamacpps(start_llamacpp, shallow, start_proxy, smol_folder, tmp_path, tools):
+    server = start_llamacpp(
+        *shallow, *OWN_SPLITTING, *(["--chat-template-file", engines.TOOLS_TEMPLATE] if tools else [])
+    )
     for file in smol_folder.glob("tokenizer*.json"):
         shutil.copy(file, tmp_path)
     if tools:
@@ -47,8 +49,8 @@ def test_ids_equal_llamacpps(start_llamacpp, start_proxy, smol_folder, tmp_path,
 
 
 @pytest.mark.parametrize("with_tokenizer", [True, False], ids=["tokens", "characters"])
-def test_predicted_reuse_is_what_llamacpp_reports(start_llamacpp, start_proxy, smol_folder, with_tokenizer):
-    proxy = start_proxy(upstream=start_llamacpp().url, tokenizer=str(smol_folder) if with_tokenizer else None)
+def test_predicted_reuse_is_what_llamacpp_reports(start_llamacpp, shallow, start_proxy, smol_folder, with_tokenizer):
+    proxy = start_proxy(upstream=start_llamacpp(*shallow).url, tokenizer=str(smol_folder) if with_tokenizer else None)
     pairs = list(converse(proxy.http, "smol", 1, system_characters=400, chats=2, turns=3, answer_tokens=8))
     predicted, reported = zip(*pairs, strict=True)
     assert predicted == pytest.approx(reported, abs=0.05)

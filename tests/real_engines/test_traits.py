@@ -23,10 +23,12 @@ def test_the_templates_of_published_tokenizers(smol_folder):
     assert shape_from_tokenizer("ibm-granite/granite-4.0-350m") == WITH_TOOLS
 
 
-async def test_llamacpp_shows_the_template_that_it_runs_with(llamacpp, llamacpp_tools, start_llamacpp, tmp_path):
+async def test_llamacpp_shows_the_template_that_it_runs_with(
+    llamacpp, llamacpp_tools, start_llamacpp, shallow, tmp_path
+):
     file = tmp_path / "strict.jinja"
     file.write_text(templates.with_late("{{ raise_exception('System text must come first.') }}"))
-    strict = start_llamacpp("--chat-template-file", file)
+    strict = start_llamacpp(*shallow, "--chat-template-file", file)
 
     assert await shape_from_upstream(llamacpp.url, "smol") == SMOL
     assert await shape_from_upstream(llamacpp_tools.url, "smol") == WITH_TOOLS
