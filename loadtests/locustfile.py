@@ -59,7 +59,7 @@ class Client(HttpUser):
         return self.options.think_seconds * self.rng.uniform(0.5, 1.5)
 
     def system_with_clock(self):
-        return {"role": "system", "content": f"Current time: {datetime.now(UTC).isoformat()}\n{self.policy}"}
+        return {"role": "system", "content": f"Current time: {datetime.now(UTC).isoformat()}\n\n{self.policy}"}
 
     def popular(self, count):
         """One of `count` numbers, of which a few come up often and most seldom."""

@@ -41,7 +41,7 @@ class Reporter:
         if outcome.output_cap and reached_cap(outcome):
             metrics.capped.labels(model).inc()
         self.activity.note(outcome)
-        self._log.request(_fields(outcome))
+        self._log.request(log_fields(outcome))
         if self._traces is not None:
             self._traces.request(outcome)
 
@@ -79,7 +79,7 @@ def _milliseconds(seconds: float) -> float:
     return int(seconds * 100_000) / 100  # `round` goes through decimal digits, which is slow
 
 
-def _fields(outcome: Outcome) -> dict[str, Any]:
+def log_fields(outcome: Outcome) -> dict[str, Any]:
     delivery = outcome.delivery
     fields: dict[str, Any] = {
         "time": datetime.now(UTC),

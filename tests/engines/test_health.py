@@ -1,12 +1,10 @@
 """How Warmfront reacts to the health and the models that its engines report."""
 
-import asyncio
-
 from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
 from proxy.engines.engine import Engine
 from proxy.engines.exchange import Outgoing
-from proxy.model.errors import EndReason, Failure
 from proxy.telemetry.metrics import Metrics
+from testkit.engine import Latch
 from testkit.serving import eventually
 
 
@@ -64,13 +62,11 @@ async def test_an_engine_that_serves_is_not_down_for_a_check_that_timed_out(engi
     upstream = watched(engine)
     await upstream.check()
 
-    async def silent(serving):
-        if serving:
-            await upstream.send(Outgoing("POST", "/v1/chat/completions", {}, b"{}", True))
-        await asyncio.sleep(0)
-        raise Failure(504, EndReason.ENGINE_TIMEOUT, "Silent.")
-
-    for serving in (True, False):
-        monkeypatch.setattr(upstream, "ask", lambda path, serving=serving: silent(serving))
-        await upstream.check()
-        assert upstream.up == serving
+    monkeypatch.setattr("proxy.engines.engine.ASK_SECONDS", 0.5)
+    engine.pages["/v1/models"] = Latch().wait
+    checking = upstream.check()
+    await upstream.send(Outgoing("POST", "/v1/chat/completions", {}, b"{}", True))
+    await checking
+    assert upstream.up
+    await upstream.check()
+    assert not upstream.up

@@ -16,11 +16,12 @@ OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: 2\r\n\r\nhi"
 UNFRAMED = b"HTTP/1.1 200 OK\r\nContent-Type: application/json; charset=utf-8\r\n\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1;note\r\ni\r\n0\r\n"
+ENDED = b"the connection has ended"
 
 
 @asynccontextmanager
-async def client_of(answer, *, hangs_up=False, in_bytes=False, idle=60):
-    """Yields a client of a server that gives each request this answer, and the heads that each connection got."""
+async def server_of(answer, *, hangs_up=False, in_bytes=False):
+    """Yields the URL of a server that gives each request this answer, and the heads that each connection got."""
     connections = []
 
     async def serve(reader, writer):
@@ -32,10 +33,17 @@ async def client_of(answer, *, hangs_up=False, in_bytes=False, idle=60):
                     writer.write(part)
                     await writer.drain()
                     await asyncio.sleep(0)
+        heads.append(ENDED)
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        client = Http1Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/root", 20, idle)
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", connections
+
+
+@asynccontextmanager
+async def client_of(answer, idle=60, **options):
+    async with server_of(answer, **options) as (url, connections):
+        client = Http1Client(f"{url}/root", 20, idle)
         yield client, connections
         await client.close()
 
@@ -101,7 +109,7 @@ async def test_an_answer_that_nobody_asked_for_reaches_nobody():
 async def test_an_idle_connection_expires():
     async with client_of(SIZED, idle=0.01) as (client, connections):
         await fetch(client)
-        await until(lambda: not client._idle)
+        await until(lambda: ENDED in connections[0])
         await fetch(client)
         assert len(connections) == 2
 
@@ -118,7 +126,8 @@ async def test_what_is_not_read_stays_in_the_engine():
     size = 32 << 20
     async with client_of(OK + b"Content-Length: %d\r\n\r\n" % size + bytes(size)) as (client, _):
         response = await client.execute(Outgoing("GET", "/", {}, b"", True), 20)
-        await until(lambda: not response._connection._transport.is_reading())
+        for _ in range(1000):  # the server runs on this loop, and each turn could move 256 kB
+            await asyncio.sleep(0)
         response.body = await response.read(20)
         assert len(response.body) < 1 << 20
         await response.read_rest(20)
@@ -133,8 +142,8 @@ async def test_a_request_that_ends_a_new_connection_is_not_sent_again():
 
 
 async def send(answer):
-    async with client_of(answer, hangs_up=True) as (client, _):
-        transport = Transport(UpstreamOptions(url=f"http://{client._host}"), Timeouts(), Limits())
+    async with server_of(answer, hangs_up=True) as (url, _):
+        transport = Transport(UpstreamOptions(url=url), Timeouts(), Limits())
         try:
             return await transport.send(Outgoing("POST", "/", {}, b"", False), 20)
         finally:

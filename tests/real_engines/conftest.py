@@ -31,7 +31,7 @@ def llamacpp(smol_folder):
 
 @pytest.fixture(scope="session")
 def shallow(smol_folder, tmp_path_factory):
-    """llama.cpp's flags for `smol` with 2 of its 30 layers. It answers nonsense quickly, and counts and caches alike."""
+    """llama.cpp's flags for `smol` with 2 of its 30 layers. It counts and caches alike, but talks nonsense."""
     file = tmp_path_factory.mktemp("models") / "shallow.gguf"
     command = [programs.ensure("llama-quantize"), "--prune-layers", ",".join(map(str, range(1, 29)))]
     subprocess.run([*command, engines.SMOL_GGUF, file, "F32"], check=True, capture_output=True)

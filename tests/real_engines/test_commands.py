@@ -37,7 +37,7 @@ def test_check_finds_a_chat_model_of_ollama_and_names_a_wrong_tokenizer(ollama):
 
 
 def test_bench_counts_what_llamacpp_reuses_on_each_side(llamacpp_shallow):
-    flags = ["--workload", "clock", "--requests", 5, "--prompt-tokens", 100, "--json"]
+    flags = ["--workload", "clock", "--requests", 12, "--prompt-tokens", 100, "--json"]
 
     [clock] = json.loads(warmfront("bench", "--upstream", llamacpp_shallow.url, *flags).stdout)["workloads"]
 
@@ -49,9 +49,9 @@ def test_bench_counts_what_llamacpp_reuses_on_each_side(llamacpp_shallow):
 
 @pytest.mark.parametrize("name", ["conversation", "tools"])
 def test_bench_shows_a_gain_on_the_workloads_that_run_only_if_named(llamacpp_tools, name):
-    flags = ["--workload", name, "--requests", 6, "--prompt-tokens", 100, "--json"]
+    flags = ["--workload", name, "--requests", 12, "--prompt-tokens", 100, "--json"]
 
     [workload] = json.loads(warmfront("bench", "--upstream", llamacpp_tools.url, *flags).stdout)["workloads"]
 
-    assert (workload["requests"], workload["refusals"]) == (6, [])
+    assert (workload["requests"], workload["refusals"]) == (12, [])
     assert workload["warmfront"]["prefill_tokens"] < workload["direct"]["prefill_tokens"]

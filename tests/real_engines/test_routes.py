@@ -46,7 +46,7 @@ SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "require
 
 def agent_request(path, turn):
     """A coding agent's request: a clock, long rules, a tool, and one more call and result on each turn."""
-    system = f"Current time: 2026-03-01T10:{turn:02}:17Z\n{RULES}"
+    system = f"Current time: 2026-03-01T10:{turn:02}:17Z\n\n{RULES}"
     history = [{"role": "user", "content": "Fix the bug."}]
     for call in map(str, range(turn)):
         if path == RESPONSES:

@@ -13,7 +13,7 @@ def test_the_page_agrees_with_the_engines_own_counts(llamacpp_shallow, start_com
     proxy = start_command("--upstream", llamacpp_shallow.url, "--workers", 2, env=settings)
     workers, answers = each_worker(proxy, stack), []
     for minute in range(8):
-        system = {"role": "system", "content": f"Time: {minute + 1}:00\n{RULES}"}
+        system = {"role": "system", "content": f"Time: {minute + 1}:00\n\n{RULES}"}
         fields = {"messages": [system, {"role": "user", "content": "Describe the coast."}], "model": "smol"}
         response = workers[minute % 2].chat(stream=True, stream_options={"include_usage": True}, **fields)
         answers.append((events_of(response)[-1]["usage"], response.headers["x-warmfront-rewrite"]))

@@ -9,7 +9,7 @@ import pytest
 from proxy.model.errors import EndReason
 from proxy.model.outcome import Lookup, Outcome, UpstreamTrace
 from proxy.rewrite.causes import Cause
-from proxy.telemetry.reporter import _fields
+from proxy.telemetry.reporter import log_fields
 
 CHECKOUT = Path(__file__).parents[2]
 SOURCES = [path.read_text() for path in (CHECKOUT / "proxy").rglob("*.py")]
@@ -53,7 +53,7 @@ def test_every_cache_detail_is_listed_with_its_result():
 
 
 def test_every_log_field_is_listed():
-    fields = _fields(Outcome("id", "chat", trace=UpstreamTrace(observed=("trim",))))
+    fields = log_fields(Outcome("id", "chat", trace=UpstreamTrace(observed=("trim",))))
     assert {"time", "level", "event", *documented("Request fields")} == set(fields)
 
 

@@ -1,7 +1,9 @@
 """The embedder in front of an engine that answers only when the test lets it."""
 
 import asyncio
+import gc
 import json
+import weakref
 from functools import partial
 
 import pytest
@@ -20,9 +22,20 @@ def vector(given):
     return [float(sum(given.encode() if isinstance(given, str) else given)), 0.1]
 
 
+class ListingStore(MemoryStore):
+    def put(self, key, value, ttl):
+        self.last_key = key
+        super().put(key, value, ttl)
+
+
+class Caller:
+    """Stands for a client's credentials, by which batches are kept."""
+
+
 class Bench:
     def __init__(self, **options):
-        self.store, self.metrics = MemoryStore(1 << 26), Metrics()
+        self.store, self.metrics = ListingStore(1 << 26), Metrics()
+        self.caller = Caller()
         self.embedder = Embedder(EmbeddingOptions(**options), self.store, self.metrics)
         self.requests, self.cancelled, self.refusal = [], 0, None
         self.open = asyncio.Event()
@@ -54,8 +67,13 @@ class Bench:
         usual = {"scope": Scope("t", "m"), "variant": b"v", "may_read": True, "may_write": True, "max_age": None}
         job = usual | {"only_if_cached": False, "ttl": 60, "send": self.send} | job
         unchanged = partial(asyncio.sleep, 0, job["variant"])
-        job |= {"caller": "c", "confirmed": unchanged, "answered_by": unchanged}
+        job |= {"caller": self.caller, "confirmed": unchanged, "answered_by": unchanged}
         return asyncio.create_task(self.embedder.embed(Job(request=request, body=json.dumps(request).encode(), **job)))
+
+    def has_forgotten_the_caller(self):
+        caller, self.caller = weakref.ref(self.caller), None
+        gc.collect()
+        return caller() is None
 
     async def calls(self, count):
         await until(lambda: len(self.requests) >= count)
@@ -140,7 +158,7 @@ async def test_inputs_of_other_shapes_are_left_to_the_engine(bench, given):
 @pytest.mark.parametrize("spoil", [lambda record: record[:20], lambda record: record.replace(b"\x97\xb0", b"\x98\xb0")])
 async def test_a_damaged_record_is_a_miss_that_is_counted_and_overwritten(bench, spoil):
     await bench.start("a")
-    [key] = bench.store._entries
+    key = bench.store.last_key
     bench.store.put(key, spoil(await bench.store.get(key)), 60)
     assert [(await bench.start("a")).known for _ in range(2)] == [0, 1]
     assert bench.metrics.registry.get_sample_value("warmfront_degraded_total", {"mode": "damaged_record"}) == 1
@@ -172,7 +190,7 @@ async def test_requests_that_find_the_engine_busy_share_calls_and_do_not_wait_fo
     assert [len(given) for given in bench.inputs[1:]] == [32, 8]
     assert not any("user" in request for request in bench.requests)
     await first
-    assert not bench.embedder._batches._groups
+    assert bench.has_forgotten_the_caller()
 
 
 async def test_a_window_of_zero_shares_nothing():
@@ -212,7 +230,8 @@ async def test_the_call_goes_on_until_the_last_client_has_left(bench):
     await asyncio.wait(requests)
     await asyncio.sleep(0)
     assert bench.cancelled == 1
-    assert not bench.embedder._batches._groups
+    del first, requests, request  # their tracebacks hold the caller
+    assert bench.has_forgotten_the_caller()
 
 
 async def test_a_large_request_lets_others_run(bench, monkeypatch):
