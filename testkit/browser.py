@@ -1,14 +1,21 @@
 """The status page in Chromium."""
 
 from selenium import webdriver
+from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from testkit.programs import require
-from testkit.serving import eventually
 
-# The page then reads its figures ten times a second, and no test waits long for the next reading.
-QUICK_TIMERS = "const slow = setTimeout; window.setTimeout = (action, delay) => slow(action, Math.min(delay, 100))"
+REFRESH_SECONDS = 0.1
+WAIT = """const [selector, text, done] = arguments;
+const end = (found) => (observer.disconnect(), clearTimeout(timer), done(found));
+const hasText = (node) => node.textContent.includes(text);
+const check = () => [...document.querySelectorAll(selector)].some(hasText) && end(true);
+const observer = new MutationObserver(check);
+const timer = setTimeout(end, 25000, false);
+observer.observe(document, { subtree: true, childList: true, characterData: true, attributes: true });
+check();"""
 
 
 def chromium():
@@ -18,9 +25,7 @@ def chromium():
     for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking"):
         options.add_argument(argument)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    driver = webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver")))
-    driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": QUICK_TIMERS})
-    return driver
+    return webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver")))
 
 
 class Page:
@@ -28,38 +33,49 @@ class Page:
         self.browser = browser
 
     def open(self, proxy, token="token", width=1240):
-        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-        self.browser.get(f"{proxy.url}/admin")
+        """Follows the link that has the token, and waits for the first reading or for a refusal."""
+        self.resize(width)
         self.browser.get_log("browser")
-        self.enter(token)
+        self.browser.get(f"{proxy.url}/admin/?refresh={REFRESH_SECONDS}#token={token}")
+        self.wait("#verdict:not(:empty), #refusal:not(:empty)", "")
 
-    def enter(self, token):
-        self.browser.find_element(By.ID, "token").send_keys(f"{token}\n")
+    def lock(self):
+        """This ends its readings. The next link to the same Warmfront then needs no new load of the page."""
+        self.run("document.querySelector('#lock')?.click()")
+
+    def resize(self, width, height=900):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+    def find(self, selector):
+        return self.browser.find_element(By.CSS_SELECTOR, selector)
 
     def click(self, selector):
-        self.browser.find_element(By.CSS_SELECTOR, selector).click()
+        self.find(selector).click()
+
+    def press(self, *keys):
+        ActionChains(self.browser, duration=0).send_keys(*keys).perform()
 
     def choose(self, selector, text):
         self.wait(f"{selector} option", text)
-        Select(self.browser.find_element(By.CSS_SELECTOR, selector)).select_by_visible_text(text)
+        Select(self.find(selector)).select_by_visible_text(text)
+
+    def run(self, script, *arguments):
+        return self.browser.execute_script(script, *arguments)
 
     def visible_text(self):
-        return self.browser.execute_script("return document.body.innerText")
+        return self.run("return document.body.innerText")
 
     def texts(self, selector):
         """Returns the texts of the matching elements, read in one step because the page redraws itself."""
-        script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)"
-        return self.browser.execute_script(script, selector)
+        return self.run("return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)", selector)
 
     def text(self, selector):
         return "\n".join(self.texts(selector))
 
     def wait(self, selector, text):
-        try:
-            eventually(lambda: text in self.text(selector), 30)
-        except AssertionError:
-            raise AssertionError(f"{selector} shows {self.text(selector)!r}, without {text!r}") from None
+        if not self.browser.execute_async_script(WAIT, selector, text):
+            raise AssertionError(f"{selector} shows {self.text(selector)!r}, without {text!r}")
 
     def gain(self, selector):
         """The number in "1,200 fewer" or "3.5 s less". It is negative for "more"."""

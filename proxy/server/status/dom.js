@@ -25,23 +25,102 @@ export function figure(id, title, value, ...details) {
   return element("div", "", element("h3", "", title), number, ...details);
 }
 
+/** Gives a node the identity by which a refresh finds it again. */
+export function keyed(key, node) {
+  node.dataset.key = key;
+  return node;
+}
+
+/** `action` names what `onAction` does with the value. `label` is for those who do not see what the button is beside. */
+export function button(text, action, value, label) {
+  const node = keyed(action, element("button", "", text));
+  Object.assign(node, { type: "button", value });
+  node.dataset.action = action;
+  if (label) node.ariaLabel = label;
+  return node;
+}
+
+export function onAction(action, handler) {
+  document.addEventListener("click", ({ target }) => {
+    const pressed = target.closest(`[data-action=${action}]`);
+    if (pressed) handler(pressed.value, pressed);
+  });
+}
+
 /** Each cell carries its heading, which a narrow screen shows beside it. */
-export function table(headings, rows) {
+export function table(headings, rows, keys = []) {
   const cell = (tag, content, column) => {
     const node = element(tag, "", content);
     node.dataset.heading = headings[column];
     return node;
   };
   const row = (tag, cells) => element("tr", "", ...cells.map((content, column) => cell(tag, content, column)));
-  const body = element("tbody", "", ...rows.map((cells) => row("td", cells)));
-  return element("table", "", element("thead", "", row("th", headings)), body);
+  const body = rows.map((cells, at) => (keys.length ? keyed(keys[at], row("td", cells)) : row("td", cells)));
+  return element("table", "", element("thead", "", row("th", headings)), element("tbody", "", ...body));
 }
 
-/** Leaves equal content alone, so that a selection in it survives. */
+export function facts(pairs) {
+  const rows = pairs.filter(([, value]) => value).map(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
+  return element("dl", "facts", ...rows.flat());
+}
+
+/** A bar of the stages or kinds in `parts`, each a class, a size and its words. */
+export function shareBar(parts) {
+  const blocks = parts.map(([kind, size]) => {
+    const block = element("span", kind);
+    block.style.flexGrow = (1000 * size) / Math.max(...parts.map(([, size]) => size));
+    return block;
+  });
+  return [element("div", "shares", ...blocks), element("ul", "legend", ...parts.map(([kind, , words]) => element("li", kind, words)))];
+}
+
+let opener = null;
+
+/** The focus goes back to `from` when the dialog closes. */
+export function openDialog(id, from) {
+  opener = from;
+  byId(id).showModal();
+}
+
+const inUse = () => (document.querySelector("dialog[open]") ? opener : document.activeElement);
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+/** Changes only what differs, so that the focus, a selection and what is unfolded outlive a refresh. */
 export function fill(target, ...children) {
-  const next = target.cloneNode();
-  next.append(...children);
-  if (!next.isEqualNode(target)) target.replaceChildren(...next.childNodes);
+  patchChildren(target, element("div", "", ...children));
+}
+
+function patchChildren(target, next) {
+  const spare = Map.groupBy(target.childNodes, identity);
+  const wanted = [...next.childNodes].map((node) => {
+    const old = spare.get(identity(node))?.shift();
+    return old ? patch(old, node) : node;
+  });
+  const used = inUse();
+  // A row that has the focus stays until the focus leaves it. A node loses the focus when it is moved, too.
+  for (const node of [...spare.values()].flat()) {
+    if (!(node.nodeName === "TR" && node.contains(used))) node.remove();
+  }
+  let previous = null;
+  for (const node of wanted) {
+    const place = previous ? previous.nextSibling : target.firstChild;
+    if (node !== place && !node.contains(used)) target.insertBefore(node, place);
+    previous = node;
+  }
+}
+
+function patch(old, next) {
+  if (old.isEqualNode(next)) return old;
+  if (old.nodeType === Node.TEXT_NODE) return Object.assign(old, { data: next.data });
+  for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
+    const value = next.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "style") old.style.cssText = next.style.cssText; // the page's policy forbids the attribute
+    else if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  patchChildren(old, next);
+  return old;
 }
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });

@@ -3,8 +3,8 @@
 export const KEPT_SECONDS = 300;
 const SMOOTHING_SECONDS = 20;
 const COUNTERS = [
-  "answered", "failed", "errors", "rewrites", "prefix_losses", "degraded", "tokens", "saved_cost", "times", "capped",
-  "observed", "comparisons", "effect_tokens", "effect_seconds", "output_not_generated",
+  "answered", "failed", "abandoned", "errors", "rewrites", "prefix_losses", "degraded", "tokens", "saved_cost", "times", "capped",
+  "observed", "comparisons", "effect_tokens", "output_not_generated",
 ];
 
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -16,7 +16,7 @@ export function ranked(counts) {
   return Object.entries(counts).filter(([, number]) => number > 0).sort((one, other) => other[1] - one[1]);
 }
 
-export const requestCount = (totals) => sum(Object.values(totals.answered)) + totals.failed;
+export const requestCount = (totals) => sum(Object.values(totals.answered)) + totals.failed + totals.abandoned;
 
 export const hitRate = ({ answered: { hit = 0, miss = 0 } }) => ratio(hit, hit + miss);
 

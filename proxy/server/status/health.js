@@ -2,13 +2,15 @@
 
 import { UNKNOWN, byId, count, counted, element, fill, noted, state, table } from "./dom.js";
 import { ranked } from "./figures.js";
-import { hasFailed } from "./latest.js";
+import { clearFailure } from "./notice.js";
+import { ENGINES } from "./words.js";
 
 const FRESH_SECONDS = 60;
 const IN_A_ROW = 3;
 const LISTED_MODELS = 4;
 
 export function showVerdict(tone, text, detail = "") {
+  if (tone !== "bad" && text !== byId("verdict").textContent && !byId("verdict").matches(".good")) clearFailure();
   byId("verdict").className = tone && `state ${tone}`;
   fill(byId("verdict"), text);
   byId("trouble").className = `card wide ${tone}`;
@@ -25,13 +27,15 @@ export function showHealth(totals, history) {
   showVerdict(...(engineVerdict(history.latest) ?? ownVerdict(history) ?? ["good", "Healthy"]));
 }
 
-/** An engine can pass its health check and still fail every request. It counts as failing until one succeeds. */
+/** An engine can pass its health check and still fail its requests. One that answers again is back, unless it keeps failing. */
 function condition({ up, fault, calls }, now) {
   if (!up) return ["bad", "down", fault];
-  const failed = calls.filter(([, failed]) => failed);
-  const words = `${failed.length} of its latest ${counted(calls.length, "request")} failed.`;
-  if (failed.length && calls.slice(-IN_A_ROW).every(([, failed]) => failed)) return ["bad", "failing", words];
-  return failed.some(([time]) => now - time < FRESH_SECONDS) ? ["poor", "some errors", words] : ["good", "up"];
+  const fresh = calls.filter(([time]) => now - time < FRESH_SECONDS).map(([, failed]) => failed);
+  const words = `${calls.filter(([, failed]) => failed).length} of its latest ${counted(calls.length, "request")} failed.`;
+  const inARow = calls.length - 1 - calls.findLastIndex(([, failed]) => !failed);
+  if (fresh.length && inARow >= IN_A_ROW) return ["bad", "failing", words];
+  const spells = fresh.filter((failed, at) => failed && !fresh[at - 1]).length;
+  return fresh.at(-1) || spells > 1 ? ["poor", "some errors", words] : ["good", "up"];
 }
 
 function engineVerdict({ upstreams, now }) {
@@ -44,27 +48,29 @@ function engineVerdict({ upstreams, now }) {
   return troubled.length ? ["poor", "Some requests failed", detail] : null;
 }
 
+const isRefused = ({ status }) => status >= 400 && status < 500;
+
 function ownVerdict(history) {
-  const { store, workers, answering, latest } = history.latest;
+  const { store, workers, answering, latest, now } = history.latest;
   const { errors, degraded } = history.recent(FRESH_SECONDS);
   const modes = ranked(degraded).map(([mode]) => mode).filter((mode) => mode !== "engine_down");
   const last = latest.filter((request) => !["other", "models", "tokenize"].includes(request.route)).slice(0, IN_A_ROW);
   if (!store.healthy) return ["poor", "Redis is failing"];
   if (answering.length < workers) return ["poor", `${answering.length} of ${workers} workers answer`];
   if (errors.overloaded) return ["poor", "Shedding requests"];
-  if (last.length === IN_A_ROW && last.every(hasFailed)) {
+  if (last.length === IN_A_ROW && last.every(isRefused) && now - last[0].time < FRESH_SECONDS) {
     return ["poor", "Requests are refused", `The latest ended with the status ${last[0].status}: ${last[0].outcome}.`];
   }
   return modes.length ? ["poor", `Degraded: ${modes.join(", ")}`] : null;
 }
 
 function engineRow(view, now) {
-  const { url, engine, protocol, in_flight: open, queued, models } = view;
+  const { url, engine, front, protocol, in_flight: open, queued, models } = view;
   const [tone, text, words] = condition(view, now);
   const more = models.length > LISTED_MODELS ? ` and ${models.length - LISTED_MODELS} more` : "";
   return [
     element("code", "", url),
-    [engine, protocol].filter(Boolean).join(", "),
+    noted(ENGINES[front ?? engine] ?? engine, protocol),
     noted(state(tone, text), words),
     count(open),
     count(queued),

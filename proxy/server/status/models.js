@@ -1,6 +1,6 @@
-// What is known of each model: its template, and its result in the probe.
+// What is known of each model: what its cache keeps, its template, and its result in the probe.
 
-import { UNKNOWN, byId, element, fill, noted, table } from "./dom.js";
+import { UNKNOWN, byId, fill, noted, table } from "./dom.js";
 
 const TOOLS = {
   first: "before the system text",
@@ -10,19 +10,20 @@ const TOOLS = {
   nowhere: "not shown",
 };
 const LATE_SYSTEM = { "in-place": "stays in place", gathered: "moves to the top", refused: "has no place" };
+const RESUMES = { anywhere: "anywhere", checkpoints: "only at checkpoints" };
 const POSITIONS = { "as-sent": "as sent", second: "second", "before-last": "before the last" };
 
 export function showModels(models) {
-  const headings = ["Model", "Engine", "Tools", "A later system message", "Probe"];
+  const headings = ["Model", "Resumes", "Tools", "A later system message", "Probe"];
   byId("models-card").hidden = !models.length;
   fill(byId("models"), table(headings, models.map(modelRow)));
 }
 
-function modelRow({ model, upstream, template, probe, scores, fault }) {
+function modelRow({ model, upstream, template, probe, scores, fault, resumes, resumes_text: text, resumes_advice: advice }) {
   const late = LATE_SYSTEM[template.late_system];
   return [
-    model,
-    element("code", "", upstream),
+    noted(model, upstream),
+    noted(RESUMES[resumes] ?? UNKNOWN, text, advice),
     late ? TOOLS[template.tools] : UNKNOWN,
     late ?? UNKNOWN,
     noted(probe ?? "not run", fault, rightAnswers(scores)),

@@ -1,6 +1,7 @@
 // Purges a tenant, a model or everything, after asking.
 
-import { byId, counted, element, fill, tenantLabel } from "./dom.js";
+import { byId, counted, fill, keyed, openDialog, tenantLabel } from "./dom.js";
+import { act } from "./notice.js";
 
 const FIELDS = ["tenant", "model"];
 
@@ -15,13 +16,12 @@ export function showPurgeChoices({ settings, latest, upstreams }, layouts) {
 function offer(field, values, label) {
   const select = byId(`purge-${field}`);
   const chosen = select.value;
-  const options = [...new Set([...values, chosen])].filter(Boolean).sort().map((one) => new Option(label(one), one));
-  fill(select, new Option("all", ""), ...options);
+  const options = [...new Set([...values, chosen])].filter(Boolean).sort();
+  fill(select, new Option("all", ""), ...options.map((one) => keyed(one, new Option(label(one), one))));
   select.value = chosen;
 }
 
-/** `purge` sends an order, and returns the number of records that were deleted. */
-export function offerPurge(purge) {
+export function offerPurge(send) {
   let order;
   byId("purge").addEventListener("submit", (event) => {
     event.preventDefault();
@@ -29,14 +29,12 @@ export function offerPurge(purge) {
     order = chosen.length ? Object.fromEntries(chosen) : { everything: true };
     const what = chosen.map(([field, value]) => `${field} ${tenantLabel(value)}`).join(", ");
     fill(byId("purge-question"), `Purge ${what || "everything"}?`);
-    byId("confirm").showModal();
+    openDialog("confirm", event.submitter);
   });
-  byId("confirmed").addEventListener("click", async () => {
-    fill(byId("purged"), "Purging…");
-    try {
-      fill(byId("purged"), `Purged. ${counted(await purge(order), "stored record")} deleted.`);
-    } catch (error) {
-      fill(byId("purged"), element("span", "bad", `The purge failed: ${error.message}`));
-    }
+  byId("confirmed").addEventListener("click", () => {
+    act("The purge failed", async () => {
+      const { answers } = await send("POST", "purge", order);
+      return `Purged ${counted(answers, "cached answer")}, and what was learned.`;
+    });
   });
 }

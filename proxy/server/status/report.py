@@ -31,6 +31,8 @@ from proxy.traits.service import ModelTraits
 class EngineView(Struct, frozen=True):
     url: str
     engine: str
+    front: str | None
+    """The server before it that loads models on demand."""
     protocol: str | None
     up: bool
     fault: str | None
@@ -145,6 +147,7 @@ def _view(engine: Engine, calls: list[tuple[float, bool]]) -> EngineView:
     return EngineView(
         engine.name,
         engine.info.profile.kind,
+        engine.info.front,
         engine.transport.protocol,
         engine.up,
         engine.fault.message if engine.fault else None,

@@ -1,19 +1,21 @@
-// Asks for the token, then reads the admin routes until the page is locked.
+// Takes the token from the link or asks for it, then reads the admin routes until the page is locked.
 
 import { showAdded } from "./added.js";
+import { offerDecisions, showDecisions } from "./decisions.js";
 import { byId, fill } from "./dom.js";
 import { History, requestCount } from "./figures.js";
 import { showHealth, showVerdict } from "./health.js";
-import { showLatest } from "./latest.js";
 import { showMode } from "./mode.js";
 import { showModels } from "./models.js";
-import { showPrompts } from "./prompts.js";
+import { forgetPrompts, showPrompts } from "./prompts.js";
 import { offerPurge, showPurgeChoices } from "./purge.js";
+import { requestsQuery, showRequests } from "./requests.js";
+import { showSummary } from "./summary.js";
 import { showTimes } from "./times.js";
 import { showTraffic } from "./traffic.js";
 import { showWelcome } from "./welcome.js";
 
-const PAUSE_MS = 2000;
+const REFRESH_SECONDS = Math.min(Math.max(Number(new URLSearchParams(location.search).get("refresh")) || 2, 0.05), 60);
 const TIMEOUT_MS = 10000;
 const PROMPTS_EVERY = 3; // readings
 const WRONG_TOKEN = "That is not the admin token.";
@@ -23,12 +25,10 @@ let visit = null;
 
 class Refused extends Error {}
 
-/** A GET, or with `order` a POST. */
-async function ask(route, token, order) {
+async function ask(token, route, method = "GET", order = undefined) {
   const headers = { authorization: `Bearer ${token}` };
-  const post = order && { method: "POST", body: JSON.stringify(order) };
-  const response = await fetch(route, { headers, ...post, signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (response.status === 401) throw new Refused();
+  const response = await fetch(route, { method, headers, body: JSON.stringify(order), signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (response.status === 401) throw new Refused(WRONG_TOKEN);
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => null);
   throw new Error(refusal?.error?.message ?? `${route} answered ${response.status}`);
@@ -40,12 +40,12 @@ function show({ history }) {
   const span = recent.seconds < 90 ? `${Math.round(recent.seconds)} s` : `${Math.round(recent.seconds / 60)} min`;
   fill(byId("recent-label"), `Last ${span}`);
   main.classList.toggle("empty", !requestCount(history.latest));
+  byId("requests-card").hidden = !history.latest.latest.length;
   showMode(history.latest.settings);
   showWelcome(history.latest);
   showTraffic(totals, history);
-  showAdded(totals, history.latest);
+  showAdded(totals);
   showTimes(totals);
-  showLatest(history.latest);
   showHealth(totals, history);
   showModels(history.latest.traits);
 }
@@ -58,34 +58,59 @@ function setOpen(open) {
 function lock(refusal) {
   visit = null;
   setOpen(false);
+  forgetPrompts();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  for (const form of document.forms) form.reset();
+  byId("period").elements[0].checked = true;
   for (const part of document.querySelectorAll("[data-filled]")) part.replaceChildren();
   showVerdict("", "");
   fill(byId("refusal"), refusal);
   byId("token").focus();
 }
 
-async function refresh(mine) {
-  const promptsDue = !document.hidden && --mine.promptsDue <= 0;
-  const [stats, learned] = await Promise.all([ask("stats", mine.token), promptsDue && ask("layouts", mine.token)]);
-  if (visit !== mine) return;
+/** Reads some routes, and returns null if a later reading of them has been shown meanwhile. */
+async function read(mine, ...routes) {
+  const [name] = routes[0].split("?");
+  const number = ++mine.readings;
+  const bodies = await Promise.all(routes.map((route) => ask(mine.token, route)));
+  if (visit !== mine || mine.shown[name] > number) return null;
+  mine.shown[name] = number;
+  return bodies;
+}
+
+async function refreshRequests(mine) {
+  const query = requestsQuery();
+  const [listed] = query ? (await read(mine, `requests?${query}`)) ?? [] : [{ requests: mine.history.latest.latest }];
+  if (listed && query === requestsQuery()) showRequests(listed.requests);
+}
+
+async function refreshPrompts(mine) {
+  const [learned, decisions, summary] = (await read(mine, "layouts", "suggestions", "savings")) ?? [];
+  if (!learned) return;
+  showPrompts(learned, mine.history.latest);
+  showSummary(summary);
+  showDecisions(decisions, summary, mine.history.latest.settings);
+  showPurgeChoices(mine.history.latest, learned.layouts);
+}
+
+async function refresh(mine, round) {
+  const [stats] = (await read(mine, "stats")) ?? [];
+  if (!stats) return;
   mine.history.add(stats, performance.now() / 1000);
+  if (!document.hidden || !round) await Promise.all([refreshRequests(mine), round % PROMPTS_EVERY || refreshPrompts(mine)]);
+  if (visit !== mine) return;
   mine.answered = new Date();
   show(mine);
-  if (learned) {
-    showPrompts(learned, stats.workers);
-    showPurgeChoices(stats, learned.layouts);
-    mine.promptsDue = PROMPTS_EVERY;
-  }
   main.classList.remove("stale");
   setOpen(true);
 }
 
 async function watch(token) {
-  const mine = (visit = { token, history: new History(), promptsDue: 0, answered: null });
-  while (visit === mine) {
+  if (!/^[ -~]+$/.test(token)) return lock(WRONG_TOKEN); // no header could carry it
+  const mine = (visit = { token, history: new History(), readings: 0, shown: {}, answered: null });
+  for (let round = 0; visit === mine; round++) {
     try {
-      await refresh(mine);
+      await refresh(mine, round);
     } catch (error) {
       if (visit !== mine) return;
       if (error instanceof Refused) return lock(WRONG_TOKEN);
@@ -93,24 +118,37 @@ async function watch(token) {
       main.classList.add("stale");
       showVerdict("bad", `No answer since ${mine.answered.toLocaleTimeString()}`);
     }
-    await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    await new Promise((resolve) => setTimeout(resolve, 1000 * REFRESH_SECONDS));
   }
+}
+
+/** Carries out an operator's order, and shows its effect. If that reading fails, the next regular one says so. */
+async function send(method, route, order) {
+  const mine = visit;
+  const answer = await ask(mine.token, route, method, order);
+  await refreshPrompts(mine).catch(() => {});
+  return answer;
+}
+
+/** A fragment is never sent to a server. It leaves the address at once, so that no bookmark or shared screen has it. */
+function openFromLink() {
+  const [, token] = /^#token=(.*)$/.exec(location.hash) ?? [];
+  if (token === undefined) return;
+  history.replaceState(null, "", location.pathname + location.search);
+  watch(new URLSearchParams(`token=${token.replaceAll("+", "%2B").replaceAll("&", "%26")}`).get("token"));
 }
 
 byId("gate").addEventListener("submit", (event) => {
   event.preventDefault();
   const token = byId("token").value.trim();
   event.target.reset();
-  if (/^[ -~]+$/.test(token)) watch(token);
-  else lock(WRONG_TOKEN); // no header could carry it
+  watch(token);
 });
 byId("lock").addEventListener("click", () => lock(""));
-for (const control of ["period", "all-latest"]) {
-  byId(control).addEventListener("change", () => main.classList.contains("stale") || show(visit));
-}
-offerPurge(async (order) => {
-  const mine = visit;
-  const { deleted } = await ask("purge", mine.token, order);
-  mine.promptsDue = 0;
-  return deleted;
-});
+byId("period").addEventListener("change", () => main.classList.contains("stale") || show(visit));
+byId("filter").addEventListener("input", () => refreshRequests(visit).catch(() => {}));
+byId("filter").addEventListener("submit", (event) => event.preventDefault());
+addEventListener("hashchange", openFromLink);
+offerPurge(send);
+offerDecisions(send);
+openFromLink();

@@ -1,6 +1,6 @@
 // Waiting for the first token beside generating.
 
-import { byId, count, counted, duration, element, fill, percent, table } from "./dom.js";
+import { byId, count, counted, duration, fill, percent, shareBar, table } from "./dom.js";
 import { quantile, ratio, timesOf } from "./figures.js";
 
 const DOMINATES_FROM = 2 / 3;
@@ -24,15 +24,7 @@ export function showTimes(totals) {
   fill(byId("advice"), advice(share) + capped);
 }
 
-function bar(shares) {
-  const blocks = Object.entries(shares).map(([kind, share]) => {
-    const block = element("span", kind);
-    block.style.flexGrow = share;
-    return block;
-  });
-  const labels = Object.entries(shares).map(([kind, share]) => element("li", kind, `${percent(share)} ${kind}`));
-  return [element("div", "shares", ...blocks), element("ul", "legend", ...labels)];
-}
+const bar = (shares) => shareBar(Object.entries(shares).map(([kind, share]) => [kind, share, `${percent(share)} ${kind}`]));
 
 function advice(generating) {
   if (generating === null) return "No engine has streamed an answer, and only a stream shows when its first token came.";

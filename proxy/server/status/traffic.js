@@ -3,15 +3,7 @@
 import { NONE, byId, count, counted, duration, element, figure, fill, note, noted, perSecond, percent } from "./dom.js";
 import { hitRate, predictedReuse, quantile, ranked, ratio, reportedReuse, requestCount, timesOf } from "./figures.js";
 import { sparkline } from "./sparkline.js";
-
-export const CAUSES = {
-  volatile_span: ["Changing text in the system prompt", "A rewrite moves it out of the way where that is safe."],
-  new_prompt: ["A new system prompt", "Nothing like it was seen before."],
-  tool_order: ["Tools in another order", "A rewrite keeps one order once the client keeps varying it."],
-  changed_tool: ["Tools added, removed or edited", "Only the client can keep them still."],
-  volatile_message: ["Changing text early in a message", "A rewrite puts the static part first where that is safe."],
-  history_edit: ["Earlier messages edited or dropped", "Only the client can keep them still."],
-};
+import { CAUSES } from "./words.js";
 
 export function showTraffic(totals, history) {
   fill(byId("tiles"), ...tiles(totals, history));
@@ -34,10 +26,12 @@ function tiles(totals, history) {
   const time = (period, share = 0.5) => quantile(timesOf(period, kind), share);
   const rate = (growth) => ratio(requestCount(growth), growth.seconds);
   const failed = element("span", totals.failed ? "bad" : "", `${count(totals.failed)} failed`);
+  const abandoned = totals.abandoned ? `, ${count(totals.abandoned)} abandoned` : "";
   return [
     figure(
       "first-token", `${title} from an engine`, shown(time(totals), duration),
-      note(`median; p95 ${shown(time(totals, 0.95), duration)}`), line(time, duration),
+      note(`median of ${counted(timesOf(totals, kind).count, "answer")}; p95 ${shown(time(totals, 0.95), duration)}`),
+      line(time, duration),
     ),
     figure("reuse", "Prefix reuse", shown(reuse(totals), percent), note(source), line(reuse, percent, 1)),
     figure(
@@ -46,14 +40,14 @@ function tiles(totals, history) {
     ),
     figure(
       "requests", "Requests", count(requestCount(totals)),
-      element("p", "note", failed, `, ${count(bypass)} not cacheable`), line(rate, perSecond),
+      element("p", "note", failed, `${abandoned}, ${count(bypass)} not cacheable`), line(rate, perSecond),
     ),
   ];
 }
 
 function causes(totals) {
   const found = ranked(totals.prefix_losses);
-  if (!found.length) return [note("No prompt has lost its prefix.")];
+  if (!found.length) return [note("No prompt would have lost its prefix.")];
   return found.map(([cause, number]) => {
     const bar = element("div", "bar");
     bar.style.width = `${(100 * number) / found[0][1]}%`;
