@@ -1,4 +1,4 @@
-"""What Warmfront added. tests/server/test_status_page.py compares it with a scripted engine's true counts."""
+"""What Warmfront added. The tests in tests/server/status compare it with a scripted engine's true counts."""
 
 import random
 from types import SimpleNamespace
