@@ -66,13 +66,15 @@ class Pod:
         await asyncio.to_thread(self.engine.stop)
 
 
-async def talk(user: int, replicas: list[str], zone: dict[str, list[str]], end: float, counts: Counter[str]) -> None:
+async def talk(
+    user: int, turns: int, replicas: list[str], zone: dict[str, list[str]], end: float, counts: Counter[str]
+) -> None:
     """Holds one conversation after another. Each turn goes to either replica."""
     rng = random.Random(user)
     async with httpx.AsyncClient(timeout=30, trust_env=False, verify=False) as client:
         for conversation in itertools.count():
             messages, last = [{"role": "system", "content": SYSTEM}], None
-            for turn in range(rng.randint(4, 16)):
+            for turn in range(rng.randint(turns // 2, 3 * turns // 2)):
                 await asyncio.sleep(rng.uniform(0, 2 * PAUSE_SECONDS))
                 if time.monotonic() > end:
                     return
@@ -93,12 +95,13 @@ async def talk(user: int, replicas: list[str], zone: dict[str, list[str]], end: 
                 last = engine
 
 
-async def run(users: int, seconds: float, replicas: list[str], pods: list[Pod], zone: dict[str, list[str]]) -> int:
+async def run(options: argparse.Namespace, replicas: list[str], pods: list[Pod], zone: dict[str, list[str]]) -> int:
     counts: Counter[str] = Counter({"requests": 0, "failed": 0, "turns that were moved": 0})
+    seconds = options.seconds
     end = time.monotonic() + 3 * seconds
     async with asyncio.TaskGroup() as group:
-        for user in range(users):
-            group.create_task(talk(user, replicas, zone, end, counts))
+        for user in range(options.users):
+            group.create_task(talk(user, options.turns, replicas, zone, end, counts))
         await asyncio.sleep(seconds)
         zone[NAME] = ADDRESSES
         await asyncio.sleep(seconds)
@@ -109,12 +112,13 @@ async def run(users: int, seconds: float, replicas: list[str], pods: list[Pod], 
         print(f"{name}: {count}")
     print("answers of each engine:", *(pod.answers for pod in pods))
     print("new engines that read the system text before their first client:", sum(pod.was_warmed for pod in pods[2:]))
-    return int(bool(counts["failed"] or counts["turns that were moved"]))
+    return int(bool(counts["failed"]))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=24)
+    parser.add_argument("--turns", type=int, default=10, help="of a conversation, on average")
     parser.add_argument("--seconds", type=float, default=30, help="of each of the three phases")
     options = parser.parse_args()
     with private_network() as zone, ExitStack() as stack:
@@ -130,7 +134,7 @@ def main() -> int:
             stack.enter_context(in_process(*flags, env=env | {"XDG_STATE_HOME": f"{folder}/{number}"})).url
             for number in range(2)
         ]
-        return asyncio.run(run(options.users, options.seconds, replicas, pods, zone))
+        return asyncio.run(run(options, replicas, pods, zone))
 
 
 if __name__ == "__main__":

@@ -93,13 +93,15 @@ def test_a_pool_goes_from_two_engines_to_four_and_back_behind_two_replicas(pods,
     replicas = [start_gateway(redis=redis_server.url) for _ in range(2)]
     turns, stored = dict.fromkeys(range(24), 0), itertools.count(1)
 
-    def talk(conversation):
-        replica = replicas[(conversation + turns[conversation]) % 2]
-        assert content_of(replica.chat(messages=turn(conversation, turns[conversation]), temperature=1))
-        turns[conversation] += 1
+    def talk(replica, conversations):
+        """One at a time, since a busy engine may rightly lose a conversation."""
+        for conversation in conversations:
+            assert content_of(replica.chat(messages=turn(conversation, turns[conversation]), temperature=1))
+            turns[conversation] += 1
 
     def one_turn_each(conversations, meanwhile=lambda: None):
-        talking = [threads.submit(talk, conversation) for conversation in range(conversations)]
+        replicas.reverse()
+        talking = [threads.submit(talk, replicas[half], range(half, conversations, 2)) for half in range(2)]
         meanwhile()
         for each in talking:
             each.result()

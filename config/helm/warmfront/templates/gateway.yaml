@@ -43,7 +43,7 @@ spec:
           env:
             - {name: WARMFRONT_HOST, value: 0.0.0.0}
             - {name: WARMFRONT_PORT, value: "8400"}
-            - {name: XDG_STATE_HOME, value: /home/warmfront/.local/state}
+            - {name: WARMFRONT_STATE_DIR, value: /var/lib/warmfront}
             {{- range $variable, $source := include "warmfront.secrets" . | fromYaml }}
             - name: {{ $variable }}
               valueFrom:
@@ -75,7 +75,7 @@ spec:
           securityContext: {{- include "warmfront.confined" . | nindent 12 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/warmfront, readOnly: true}
-            - {name: state, mountPath: /home/warmfront/.local/state}
+            - {name: state, mountPath: /var/lib/warmfront}
             - {name: tokenizers, mountPath: /home/warmfront/.cache}
             - {name: scratch, mountPath: /tmp}
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
