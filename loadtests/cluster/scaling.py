@@ -23,6 +23,7 @@ SYSTEM = prose.paragraph(random.Random("system"), 3000)
 ANSWER_SECONDS = 0.2
 PAUSE_SECONDS = 1.0  # between the turns of a conversation, on average
 GRACE_SECONDS = 1.0  # from leaving the name to stopping, which is less than a replica takes to notice
+MOVED = "turns that were moved to one of the first two engines"
 
 
 class Pod:
@@ -87,16 +88,23 @@ async def talk(
                     counts["failed"] += 1
                     break
                 engine = content_of(response)
-                if last in zone[NAME]:
-                    counts["turns that stayed on their engine" if engine == last else "turns that were moved"] += 1
-                elif last and engine != last:
-                    counts["turns whose engine had left"] += 1
+                counts[_course(last, engine, zone[NAME])] += 1
                 messages.append({"role": "assistant", "content": engine})
                 last = engine
 
 
+def _course(last: str | None, engine: str, listed: list[str]) -> str:
+    if last is None:
+        return "first turns"
+    if engine == last:
+        return "turns that stayed on their engine"
+    if last not in listed:
+        return "turns whose engine had left"
+    return MOVED if engine in ADDRESSES[:2] else "turns that were moved to a new engine"
+
+
 async def run(options: argparse.Namespace, replicas: list[str], pods: list[Pod], zone: dict[str, list[str]]) -> int:
-    counts: Counter[str] = Counter({"requests": 0, "failed": 0, "turns that were moved": 0})
+    counts: Counter[str] = Counter({"requests": 0, "failed": 0, MOVED: 0})
     seconds = options.seconds
     end = time.monotonic() + 3 * seconds
     async with asyncio.TaskGroup() as group:

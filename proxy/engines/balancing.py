@@ -120,6 +120,9 @@ def choose(candidates: Sequence[EngineLoad], opening: bytes | None, holders: Pre
         excess = max(HOME_EXCESS * mean, DEVIATIONS * math.sqrt(mean), FEW_CONVERSATIONS * holders.exchanges)
         if free[holders.home].load == 0 or free[holders.home].recent <= mean + excess:
             return holders.home
+    if any(candidate.name == holders.home for candidate in candidates):
+        # It loses its prefix for the sake of balance, so it must not go to an engine that is as busy as its own.
+        free = {name: s for name, s in free.items() if s.recent <= mean} or free
 
     # A new conversation brings more requests after it. By past requests alone, a burst would all go to one engine.
     requests_per_arrival = mean * len(candidates) / (sum(candidate.arrivals for candidate in candidates) or 1)

@@ -72,6 +72,11 @@ def test_a_conversation_stays_at_home_until_that_is_much_busier():
     assert [choice(0), choice(27), choice(28), choice(4, Availability.QUEUE)] == ["home", "home", "other", "other"]
 
 
+def test_a_conversation_that_leaves_a_busy_engine_goes_to_no_other_as_busy():
+    old = [EngineLoad(name, 5, Availability.PLACE, 500, 20) for name in ("home", "other")]
+    assert choose([*old, EngineLoad("new", 1, Availability.PLACE, 100, 40)], b"x", AT_HOME) == "new"
+
+
 def test_when_all_engines_are_full_a_conversation_queues_at_home_if_it_can():
     def choice(availability):
         return choose(
