@@ -39,7 +39,7 @@ from proxy.pipeline.serve import Pipeline
 from proxy.rewrite.service import Rewriter
 from proxy.savings.service import Savings
 from proxy.server.body_budget import BodyBudget
-from proxy.server.endpoint import Application, Endpoint, Handler
+from proxy.server.endpoint import Endpoint, EndpointApp, Handler
 from proxy.server.guard import Guard
 from proxy.server.routes.admin import admin_routes
 from proxy.server.routes.completions import CompletionsRoute
@@ -165,7 +165,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
                 yield
 
     guard = Guard(settings)
-    app = Application(
+    app = EndpointApp(
         lifespan=lifespan,
         dependencies=[Depends(guard.admit_to_page)],
         openapi_url=None,

@@ -9,7 +9,7 @@ FORMS = (
 )
 
 
-class Address(NamedTuple):
+class RedisAddress(NamedTuple):
     topology: Literal["single", "sentinel", "cluster"]
     url: str
     """The URL in the form that redis-py parses, for the credentials, TLS and database."""
@@ -17,11 +17,11 @@ class Address(NamedTuple):
     service: str = ""
 
 
-def parse_address(url: str) -> Address:
+def parse_address(url: str) -> RedisAddress:
     """Parses a Redis URL. Raises `ValueError` with a message that does not quote the URL."""
     scheme, _, rest = url.strip().partition("://")
     if scheme == "unix" and rest:
-        return Address("single", url.strip(), [])
+        return RedisAddress("single", url.strip(), [])
     protocol, _, topology = scheme.partition("+")
     location, mark, query = rest.partition("?")
     credentials, at, location = location.rpartition("@")
@@ -37,11 +37,11 @@ def parse_address(url: str) -> Address:
 
     if protocol in ("redis", "rediss") and (not database or database.isdecimal()):
         if topology == "" and len(nodes) == 1:
-            return Address("single", plain, nodes)
+            return RedisAddress("single", plain, nodes)
         if topology == "sentinel" and service:
-            return Address("sentinel", plain, nodes, service)
+            return RedisAddress("sentinel", plain, nodes, service)
         if topology == "cluster" and not database:
-            return Address("cluster", plain, nodes)
+            return RedisAddress("cluster", plain, nodes)
     raise ValueError(FORMS)
 
 

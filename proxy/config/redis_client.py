@@ -9,7 +9,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from proxy.config.redis_address import Address
+from proxy.config.redis_address import RedisAddress
 
 RedisClient = Redis | RedisCluster
 
@@ -17,7 +17,7 @@ SOCKET_SECONDS = 2.0  # far longer than a request waits; only background work wa
 SENTINEL_SECONDS = 0.5  # a silent sentinel must leave time to ask the next
 
 
-def connect(address: Address) -> RedisClient:
+def connect(address: RedisAddress) -> RedisClient:
     """Creates the client. It connects on its first command."""
     common: dict[str, Any] = {
         "socket_timeout": SOCKET_SECONDS,
@@ -49,7 +49,7 @@ def connect(address: Address) -> RedisClient:
     return primary
 
 
-def check_options(address: Address) -> None:
+def check_options(address: RedisAddress) -> None:
     """Raises ValueError for an option in the URL that redis-py would refuse only when it connects."""
     try:
         client = connect(address)

@@ -6,8 +6,8 @@ from typing import Any
 from proxy.dialects import sse
 from proxy.dialects.choices import usage_of
 from proxy.dialects.merging import (
+    Fragments,
     NotMergeable,
-    Text,
     append_text,
     finished,
     in_index_order,
@@ -181,7 +181,7 @@ def _add_call(call: Json, piece: Json) -> None:
 def _add_function(owner: Json, field: str, piece: Any) -> None:
     if piece is None:
         return
-    function = owner.setdefault(field, {"arguments": Text()})
+    function = owner.setdefault(field, {"arguments": Fragments()})
     for name, value in strict_object(piece).items():
         if name == "arguments":
             append_text(function, name, value)

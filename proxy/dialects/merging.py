@@ -11,7 +11,7 @@ class NotMergeable(Exception):
     """The stream cannot be merged into a JSON answer that is certain to be equivalent."""
 
 
-class Text(list[str]):
+class Fragments(list[str]):
     """The fragments of a string, which `finished` joins."""
 
 
@@ -27,10 +27,10 @@ def append_text(owner: Json, name: str, fragment: Any) -> None:
         return
     if type(fragment) is not str:
         raise NotMergeable
-    if type(held) is Text:
+    if type(held) is Fragments:
         held.append(fragment)
     elif held is None or type(held) is str:
-        owner[name] = Text((held or "", fragment))
+        owner[name] = Fragments((held or "", fragment))
     else:
         raise NotMergeable
 
@@ -51,7 +51,7 @@ def set_once(owner: Json, name: str, value: Any) -> None:
 
 
 def finished(fields: Json) -> Json:
-    return {name: "".join(value) if type(value) is Text else value for name, value in fields.items()}
+    return {name: "".join(value) if type(value) is Fragments else value for name, value in fields.items()}
 
 
 def in_index_order(entries: dict[int, Json]) -> list[Json]:

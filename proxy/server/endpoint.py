@@ -59,7 +59,7 @@ async def _fail(client: ClientConnection, failure: Failure) -> None:
         await client.writer.fail(failure, dialect_for_errors(client.head.path))
 
 
-class Application(FastAPI):
+class EndpointApp(FastAPI):
     """Calls an `Endpoint` directly, past FastAPI's router and error handling, unless middleware has been added."""
 
     @cached_property

@@ -49,7 +49,7 @@ class Batch:
 
 
 @dataclass
-class Group:
+class BatchGroup:
     """The open batches of requests that may share a call. It is deleted when the last one ends."""
 
     batches: set[Batch] = field(default_factory=set)
@@ -60,13 +60,13 @@ class Batches:
     def __init__(self, options: EmbeddingOptions) -> None:
         self._window = options.batch_window
         self._max_inputs = options.batch_inputs
-        self._groups: dict[Hashable, Group] = {}
+        self._groups: dict[Hashable, BatchGroup] = {}
 
     async def fetch(self, name: Hashable, inputs: Inputs, fetch: Fetch) -> Fetched:
         length = sum(map(len, inputs.values()))
         if not self._window or len(inputs) >= self._max_inputs or length >= MAX_LENGTH:
             return await fetch(None)
-        group = self._groups.setdefault(name, Group())
+        group = self._groups.setdefault(name, BatchGroup())
         member = Member(inputs, fetch)
         batch = self._join(group, member, length)
         try:
@@ -85,7 +85,7 @@ class Batches:
             return await fetch(None)
         return fetched
 
-    def _join(self, group: Group, member: Member, length: int) -> Batch:
+    def _join(self, group: BatchGroup, member: Member, length: int) -> Batch:
         now = asyncio.get_running_loop().time()
         batch = group.gathering
         if batch and (batch.inputs + len(member.inputs) > self._max_inputs or batch.length + length > MAX_LENGTH):
@@ -105,7 +105,7 @@ class Batches:
         batch.due = max(batch.due, min(now + self._window * under_way, batch.opened + self._window * MAX_WINDOWS))
         return batch
 
-    async def _call(self, group: Group, batch: Batch) -> Fetched:
+    async def _call(self, group: BatchGroup, batch: Batch) -> Fetched:
         loop = asyncio.get_running_loop()
         while not batch.full.is_set() and batch.due > loop.time():
             try:

@@ -32,7 +32,7 @@ READ_STEP = 128  # keys per Redis read, so that each read stays well within its 
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class EmbeddingJob:
     scope: Scope
     request: Json
     body: bytes
@@ -74,7 +74,7 @@ class Embedder:
         self._batches = Batches(options)
         self._records = RecordDecoder(Embedding, metrics)
 
-    async def embed(self, job: Job) -> Embedded | None:
+    async def embed(self, job: EmbeddingJob) -> Embedded | None:
         """Answers the request from the cache and the engine. Returns None if the request is not understood."""
         inputs = await job.api.inputs_of(job.request)
         if inputs is None:
@@ -125,16 +125,16 @@ class Embedder:
         return known
 
 
-def _setting(job: Job, variant: bytes, parameters: Json) -> bytes:
+def _setting(job: EmbeddingJob, variant: bytes, parameters: Json) -> bytes:
     return sha256(sha256(variant).digest() + msgspec.json.encode(job.api.identity(parameters))).digest()
 
 
-async def _keys(job: Job, setting: bytes, inputs: list[Input]) -> list[str]:
+async def _keys(job: EmbeddingJob, setting: bytes, inputs: list[Input]) -> list[str]:
     prefix = key_for(KIND, job.scope, "")
     return [prefix + sha256(setting + msgspec.json.encode(given)).hexdigest() async for given in yielding(inputs)]
 
 
-async def _fetch(job: Job, parameters: Json, own: Inputs, is_whole: bool, batch: Inputs | None) -> Fetched:
+async def _fetch(job: EmbeddingJob, parameters: Json, own: Inputs, is_whole: bool, batch: Inputs | None) -> Fetched:
     inputs = batch or own
     if batch is None and is_whole:
         body = job.body

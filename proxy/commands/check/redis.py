@@ -18,7 +18,7 @@ from redis.exceptions import (
 from proxy.commands.bench.errors import printable
 from proxy.commands.bench.table import duration
 from proxy.commands.check.findings import Finding, Findings, fault, ok, warning
-from proxy.config.redis_address import Address
+from proxy.config.redis_address import RedisAddress
 from proxy.config.redis_client import connect
 from proxy.store.base import PREFIX
 
@@ -29,12 +29,12 @@ EVICT = (
 )
 
 
-def place_of(address: Address) -> str:
+def place_of(address: RedisAddress) -> str:
     """The hosts and ports of an address, without the credentials and options of its URL."""
     return ",".join(f"{host}:{port}" for host, port in address.nodes) or "a Unix socket"
 
 
-async def check_redis(address: Address, deadline: float) -> Findings:
+async def check_redis(address: RedisAddress, deadline: float) -> Findings:
     client: Any = connect(address)
     key = f"{PREFIX}:check:{secrets.token_hex(8)}"
     try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from proxy.cache.embeddings.api import EmbeddingApi
-from proxy.cache.embeddings.embedder import OPENAI_EMBEDDINGS, Embedder, Job
+from proxy.cache.embeddings.embedder import OPENAI_EMBEDDINGS, Embedder, EmbeddingJob
 from proxy.cache.keys import variant
 from proxy.cache.policy import CachePlan
 from proxy.cache.revalidation import Revalidation
@@ -55,7 +55,7 @@ class EmbeddingsRoute:
 
     async def _job(
         self, client: ClientConnection, parsed: ParsedRequest, destination: Destination, plan: CachePlan
-    ) -> Job:
+    ) -> EmbeddingJob:
         revalidator = self.pipeline.revalidator
         subject = revalidator.subject(parsed, destination.pool)
         revalidation = await revalidator.begin(subject) if plan.writes else Revalidation(revalidator, subject)
@@ -68,7 +68,7 @@ class EmbeddingsRoute:
             revision = await pending
             return None if revision is None else variant(parsed, subject, revision)
 
-        return Job(
+        return EmbeddingJob(
             scope=parsed.scope,
             request=parsed.body.fields,
             body=parsed.body.raw,

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from proxy.cache.embeddings.embedder import Embedder, Job
+from proxy.cache.embeddings.embedder import Embedder, EmbeddingJob
 from proxy.config.embeddings import EmbeddingOptions
 from proxy.model.errors import EndReason, Failure
 from proxy.model.response import BufferedResponse
@@ -68,7 +68,9 @@ class Bench:
         job = usual | {"only_if_cached": False, "ttl": 60, "send": self.send} | job
         unchanged = partial(asyncio.sleep, 0, job["variant"])
         job |= {"caller": self.caller, "confirmed": unchanged, "answered_by": unchanged}
-        return asyncio.create_task(self.embedder.embed(Job(request=request, body=json.dumps(request).encode(), **job)))
+        return asyncio.create_task(
+            self.embedder.embed(EmbeddingJob(request=request, body=json.dumps(request).encode(), **job))
+        )
 
     def has_forgotten_the_caller(self):
         caller, self.caller = weakref.ref(self.caller), None
