@@ -56,7 +56,7 @@ class Chat:
         if self.kind == "clock":
             clock = f"Current time: 2026-05-04 09:{10 + turn}:{17 + 5 * turn}"
             system, said = (
-                (system, f"[Context]\n{clock}\n[End of context]\n\n{said}") if tuned else (f"{clock}\n{system}", said)
+                (system, f"[Context]\n{clock}\n[End of context]\n\n{said}") if tuned else (f"{clock}\n\n{system}", said)
             )
         if self.kind == "retrieved":
             said = f"Notes:\n{prose.system_prompt(random.Random(turn), 200)[-160:]}\n\nRequest: {said}"

@@ -38,6 +38,9 @@ class FakeCache:
             held.popitem(last=False)
         return found
 
+    def clear(self) -> None:
+        self._held.clear()
+
     def _chain(self, text: str) -> list[int]:
         chain, size = [0], self._block
         for end in range(size, len(text) + 1, size):

@@ -2,10 +2,10 @@
 
 import random
 import time
-from os.path import commonprefix
 from typing import NamedTuple
 
 from testkit import prose
+from testkit.cache import FakeCache
 from testkit.caching_engine import prompt_of
 from testkit.engine import DONE, Latch, chunk, completion
 from testkit.proxy import CHAT, content_of
@@ -25,7 +25,7 @@ class Model:
     def __init__(self, engine, kind):
         self.engine, self.kind = engine, kind
         self.real, self.ahead = [], []
-        self.held = []
+        self.held = FakeCache(slots=1 if kind == "ollama" else None)
         self.latch = None
         """Calls that read ahead wait for it."""
         self.status = 200
@@ -46,14 +46,14 @@ class Model:
 
     async def _answer(self, call):
         prompt, is_ahead = prompt_of(call.json), call.json.get("max_tokens") == 2
-        cached = max((len(commonprefix([prompt, held])) for held in self.held), default=0)  # noqa: RUF071
+        cached = self.held.cached(prompt)
         (self.ahead if is_ahead else self.real).append(Read(call, len(prompt) - cached))
         if is_ahead and self.latch:
             await self.latch.wait()
         if is_ahead and self.status != 200:
             return await call.respond({"error": {"message": "no"}}, self.status)
         answer = "" if is_ahead else prose.paragraph(self._rng, 300)
-        self.held = [f"{prompt}<assistant>{answer}", *([] if self.kind == "ollama" else self.held)]
+        self.held.read(prompt, f"<assistant>{answer}")
         usage = {"prompt_tokens": len(prompt) // TOKEN, "completion_tokens": len(answer) // TOKEN}
         usage["prompt_tokens_details"] = {"cached_tokens": cached // TOKEN}
         if call.json.get("stream"):
@@ -62,7 +62,8 @@ class Model:
         return await call.respond(completion(answer, usage=usage))
 
     def holds(self, messages):
-        return any(held.startswith(prompt_of({"messages": messages})) for held in self.held)
+        prompt = prompt_of({"messages": messages})
+        return self.held.cached(prompt) == len(prompt)
 
 
 class Chat:

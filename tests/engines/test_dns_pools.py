@@ -16,7 +16,7 @@ from scripts.testbed.servers import free_port
 from testkit.engine import ScriptedEngine
 from testkit.proxy import content_of
 from testkit.serving import eventually
-from tests.ahead.engine import SYSTEM, Chat, Model
+from tests.ahead.engine import Chat, Model
 from tests.engines.test_http2 import as_asgi, hypercorn
 
 NAME = "localhost"  # so that no query can leave this machine
@@ -165,7 +165,7 @@ def test_an_engine_that_joins_reads_the_system_text_before_it_gets_clients(pods,
     pods.list(2, 3)
     for name in "abcdef":
         Chat(proxy, name=name).say()
-    eventually(lambda: any(SYSTEM in held for held in new.held))
+    eventually(lambda: new.holds(chat.prefix[:1]))
     assert not new.real
 
     monkeypatch.setattr("proxy.engines.fleet.WARM_UP_SECONDS", 0)
