@@ -101,7 +101,7 @@ def test_one_tenants_traffic_teaches_nothing_about_anothers(start_proxy):
 
     def rewrite(headers):
         clock = time.strftime("%H:%M:%S", time.gmtime(next(seconds)))
-        messages = [{"role": "system", "content": f"Time: {clock}\n{rules}"}, {"role": "user", "content": clock}]
+        messages = [{"role": "system", "content": f"Time: {clock}\n\n{rules}"}, {"role": "user", "content": clock}]
         return proxy.chat(messages=messages, headers=headers).headers["x-warmfront-rewrite"]
 
     eventually(lambda: rewrite(RED) != "none")

@@ -83,7 +83,7 @@ def test_a_purge_reaches_the_layouts_of_every_replica_and_spares_other_keys(star
     for minute in range(10):
         second.chat(
             messages=[
-                {"role": "system", "content": f"Time: 10:0{minute}\n{rules}"},
+                {"role": "system", "content": f"Time: 10:0{minute}\n\n{rules}"},
                 {"role": "user", "content": str(minute)},
             ]
         )

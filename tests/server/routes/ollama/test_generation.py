@@ -101,7 +101,7 @@ def test_overflow_goes_by_the_requests_own_context_length(proxy):
 
 def test_a_clock_is_moved_out_of_a_chats_way(proxy, engine):
     for minute in range(6):
-        system = {"role": "system", "content": f"{clock_at(minute)}\n{RULES}"}
+        system = {"role": "system", "content": f"{clock_at(minute)}\n\n{RULES}"}
         question = {"role": "user", "content": f"Question {minute}?", "images": ["aGk="]}
         chat(proxy, messages=[system, question], options={"num_ctx": 8192})
 
@@ -113,7 +113,7 @@ def test_a_clock_is_moved_out_of_a_chats_way(proxy, engine):
 
 def test_generate_has_its_system_repaired_unless_it_is_raw(proxy, engine):
     def sent(minute, **fields):
-        body = {"model": "m", "system": f"{clock_at(minute)}\n{RULES}", "prompt": f"Question {minute}?", **fields}
+        body = {"model": "m", "system": f"{clock_at(minute)}\n\n{RULES}", "prompt": f"Question {minute}?", **fields}
         proxy.http.post("/api/generate", json=body)
         return engine.calls[-1].json
 
