@@ -22,7 +22,7 @@ MoveName = Literal[
     "fixed",
     "volatile",
 ]
-PINS = ("fixed", "volatile")
+PINS: tuple[MoveName, ...] = ("fixed", "volatile")
 ON_TOOLS = ("tool-order", "json-keys")
 
 

@@ -95,8 +95,10 @@ def take_samples(seen: Observation, earlier: Head | None) -> None:
     if system.head.text or prompt.tools:
         is_steady = seen.link.same_head and system.application is not None and bool(system.application.samples)
         _add(system, None if is_steady else _system_sample(seen, earlier if seen.link.certain else None))
-        if is_steady and system.application and prompt.turns[last_said(prompt.turns)].role == "user":
-            system.application.samples[-1].steady_turns += 1
+        if is_steady and system.application:
+            latest = system.application.samples[-1]
+            latest.steady_steps += 1
+            latest.steady_turns += prompt.turns[last_said(prompt.turns)].role == "user"
     system.nearest = earlier or system.nearest
     if seen.template and seen.link.previous is None:
         _add(seen.template, Sample(seen.template.head, seen.link.conversation))

@@ -223,3 +223,20 @@ def test_conversations_that_open_with_the_same_words_are_not_taken_for_one_whose
     ):
         front.send(request)
     assert {part.rate for own in front.applications for part in own.layout.parts.values()} == {Rate.PER_CONVERSATION}
+
+
+def test_a_clock_in_requests_of_one_turn_goes_behind_the_tools_once_it_is_approved():
+    front = Front(mode="full")
+    for n in range(10):
+        forwarded = front.send(chat(f"Time: 09:30:{n:02}\n\n{RULES}", f"Question {n}", tools=TOOLS))
+    assert [message["content"] for message in forwarded["messages"]] == [
+        RULES,
+        "[Context]\nTime: 09:30:09\n[End of context]\n\nQuestion 9",
+    ]
+
+
+def test_an_id_right_above_a_heading_is_no_title_of_it():
+    front = Front()
+    for n in range(3):
+        forwarded = front.send(chat(f"timestamp=180900000{n}\n{RULES}", f"Question {n}"))
+    assert forwarded["messages"][0]["content"] == f"{RULES}\n\ntimestamp=1809000002"

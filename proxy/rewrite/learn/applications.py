@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from weakref import ref
 
 from cachetools import LRUCache
 from msgspec import Struct
@@ -86,6 +87,7 @@ class Application:
         is_news = bool(self.samples) and (sample.head != self.samples[-1].head or sample.earlier is not None)
         if sample.history > 2 * self._longest_history:  # other places may pay now
             self._longest_history, self._interval = sample.history, 1
+        sample.outline = ref(outline)
         self.samples.append(sample)
         self.sampled += is_news
         self._unreviewed += is_news

@@ -20,6 +20,7 @@ PROSE_VALUES = 4  # before several bare paragraphs move, since two requests may 
 MANY_ORDERS = 3
 LEAST_CHANGES = 2  # within conversations, before a part counts as changing in most turns
 LEAST_ADDITIONS = 8  # the same for a part that only grows, as a file does while it is edited
+SINGLE_TURNS = 6  # requests, before an application counts as one whose conversations do not go on
 FEW_SENTENCES = 4
 MAX_PARTS = 64
 
@@ -119,6 +120,9 @@ def _rate(values: Mapping[str, Value], samples: Sequence[Sample], is_prose: bool
     is_too_early = is_prose and len(set(values.values())) < PROSE_VALUES
     if is_too_early or _is_redeploy([values[sample.head.text] for sample in samples], samples):
         return Rate.RARE
+    if not any(sample.earlier or sample.steady_steps for sample in samples):  # each conversation is one turn
+        is_always_new = len(set(values.values())) == len(samples) >= SINGLE_TURNS
+        return Rate.MOST_TURNS if is_always_new else Rate.PER_CONVERSATION
     only_grows = all(set(old) < set(new) for old, new in changes)
     turns = len(steps) + sum(sample.steady_turns for sample in samples)
     if len(changes) >= (LEAST_ADDITIONS if only_grows else LEAST_CHANGES) and 2 * len(changes) > turns:

@@ -1,12 +1,14 @@
 """Replays an application's recent requests under a layout, and counts the characters that an engine would read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import PrefixCache
 from proxy.prompt.parts import PIECE_BREAK, Prompt, Tail, Turn
-from proxy.prompt.prefixes import Parts, common_size, size_of
+from proxy.prompt.prefixes import Parts, size_of
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import Layout, Marks, order_of
 from proxy.rewrite.learn.samples import Head, Sample
@@ -15,6 +17,7 @@ from proxy.rewrite.policy import PER_TURN, Permissions, Place, Policy, open_plac
 from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.tools import ToolList, in_order
 
+ANY_TOKEN = Retention(block_size=1)  # a layout must suit every engine of a pool, and checkpoints can be placed for it
 WRAPPER = 32  # characters that a message of its own adds, or the marks around moved text
 
 
@@ -45,18 +48,19 @@ class Replay:
         self.samples, self.outlines, self.policy = samples, outlines, policy
         self.requests = len(samples) - (samples[0].earlier is None)
         self._marks: dict[tuple[str, int], Marks] = {}
+        self._forwarded: dict[Hashable, Forwarded] = {}
         self._tools: dict[tuple[int, ToolOrder], bytes] = {}
 
     def cost(self, layout: Layout, permissions: Permissions) -> Cost:
-        held: list[Parts] = []
+        engine = PrefixCache(ANY_TOKEN)
         prefill = history = moved = 0
         for sample in self.samples:
             earlier = self.forwarded(sample.earlier, sample, layout, permissions) if sample.earlier else None
             now = self.forwarded(sample.head, sample, layout, permissions)
-            if earlier and earlier.head not in held:
-                held.append(earlier.head)
-            if held:
-                missing = size_of(now.head) - max(common_size(now.head, other) for other in held)
+            if earlier:
+                engine.insert(earlier.head)
+            missing = size_of(now.head) - engine.insert(now.head)[1].size
+            if earlier or sample is not self.samples[0]:
                 is_lost = earlier.head != now.head if earlier else missing > 0
                 again = sample.history if is_lost else self._read_again(sample, earlier, now)
                 if now.per_turn and (is_lost or earlier is None or earlier.per_turn != now.per_turn):
@@ -64,16 +68,16 @@ class Replay:
                 prefill, history = prefill + missing + again + sample.new, history + again
                 moves = (own for own in now.order.moves if own.place in PER_TURN or own.end < len(sample.head.text))
                 moved += sum(move.end - move.start for move in moves)
-            if now.head not in held:
-                held.append(now.head)
         return Cost(prefill, history, moved)
 
     def cost_of_switching(self, old: Layout, new: Layout, permissions: Permissions) -> int:
         """How much more the latest request reads in the new layout, if the others were sent in the old one."""
         *others, last = self.samples
-        held = [self.forwarded(one.head, one, old, permissions).head for one in others]
+        engine = PrefixCache(ANY_TOKEN)
+        for one in others:
+            engine.insert(self.forwarded(one.head, one, old, permissions).head)
         heads = [self.forwarded(last.head, last, layout, permissions).head for layout in (old, new)]
-        before, after = (size_of(head) - max(common_size(head, other) for other in held) for head in heads)
+        before, after = (size_of(head) - engine.match(head).size for head in heads)
         return after - before
 
     def marks(self, text: str, layout: Layout) -> Marks:
@@ -83,6 +87,15 @@ class Replay:
         return self._marks[key]
 
     def forwarded(self, head: Head, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
+        """Most of the layouts that are tried agree on most requests, so each result is kept."""
+        marks, tools = self.marks(head.text, layout), layout.tool_order(permissions)
+        placements = {key: own for key, own in layout.placements(permissions).items() if key in marks}
+        key = head, sample.closed, sample.ends_with_result, id(marks), frozenset(placements.items()), tools
+        if key not in self._forwarded:
+            self._forwarded[key] = self._forward(head, sample, layout, permissions)
+        return self._forwarded[key]
+
+    def _forward(self, head: Head, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
         text, outline = head.text, self.outlines[head.text]
         order = order_of(outline, self.marks(text, layout), layout.placements(permissions), len(head.tools.encoded))
         if layout.in_message:

@@ -57,10 +57,11 @@ def conduct(review: Review) -> Verdict:
 def _outlines(samples: Sequence[Sample]) -> dict[str, Outline]:
     """The oldest text comes first. Texts of one shape are parsed once."""
     outlines: dict[str, Outline] = {}
-    shapes: dict[int, Outline] = {}
+    cached = filter(None, (one.outline() for one in samples if one.outline))
+    shapes = {shape_of(outline.text): outline for outline in cached}
     for text in dict.fromkeys(head.text for one in samples for head in (one.earlier, one.head) if head):
-        outlines[text] = Outline(text, like=shapes.get(shape_of(text)))
-        shapes.setdefault(shape_of(text), outlines[text])
+        like = shapes.setdefault(shape_of(text), Outline(text))
+        outlines[text] = like if like.text == text else Outline(text, like)
     return outlines
 
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import ref
 
 from proxy.rewrite.policy import Place
+from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.tools import NO_TOOLS, ToolList
 
 
@@ -38,5 +40,9 @@ class Sample:
     since_user: int = 0
     """The same, but from the user's last message at or before that turn."""
     new: int = 0
+    outline: ref[Outline] | None = None
+    """Of a text of its shape, for as long as that is cached."""
+    steady_steps: int = 0
+    """How many requests followed it in which nothing changed."""
     steady_turns: int = 0
-    """How many turns of users followed it in which nothing changed."""
+    """Those of them that a user made, and not a tool."""

@@ -46,7 +46,12 @@ class Line(Struct, frozen=True, gc=False):
     def is_label(self) -> bool:
         """True for a few words that are no sentence, and so may name the text below them."""
         is_short = len(self.text) <= TITLE_LENGTH
-        return is_short and not (_SENTENCE_END.search(self.text) or self.is_field or self.is_item)
+        return is_short and not (_SENTENCE_END.search(self.text) or self.is_field or self.is_item or self._is_value)
+
+    @property
+    def _is_value(self) -> bool:
+        """True for one word with a digit, such as an id or `now=1809000000`."""
+        return " " not in self.text and self.text.isascii() and any(map(str.isdigit, self.text))
 
 
 class Enclosure(Enum):

@@ -77,7 +77,8 @@ class Outline:
     @lazy
     def cue(self) -> int:
         """Where a short last paragraph such as `Answer:` starts, which stays last. Without one, the text's length."""
-        lasts = [unit for unit in self.units[1:][-1:] if unit.kind is Kind.PARAGRAPH and self._is_short_line(unit)]
+        kinds = Kind.PARAGRAPH, Kind.SECTION  # a heading with nothing under it
+        lasts = [unit for unit in self.units[1:][-1:] if unit.kind in kinds and self._is_short_line(unit)]
         return lasts[0].start if lasts else len(self.text)
 
     @lazy
@@ -134,7 +135,9 @@ class Outline:
                 elif unit.kind is Kind.LINE:
                     yield from own
                 elif sum(inner for _, inner in _marked(unit.children, marks)) == count:
-                    yield from find(unit.children)
+                    found = list(find(unit.children))
+                    is_emptied = found == [(child.start, child.end) for child in unit.children]
+                    yield from [(unit.start, unit.end)] if is_emptied and unit.kind is Kind.TAG else found
                 else:
                     yield unit.start, unit.end
 
