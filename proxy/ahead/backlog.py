@@ -43,6 +43,10 @@ class Job:
     def size(self) -> int:
         return size_of(self.prefix.parts)
 
+    @property
+    def pays(self) -> bool:
+        return not self.prediction.application.score.barred if self.is_static else self.prediction.pays
+
     def needed_by(self, parts: Parts) -> int:
         """How much of what was read ahead is in a request."""
         return max(self.ahead - max(self.read_to - common_size(self.prefix.parts, parts), 0), 0)
@@ -89,7 +93,7 @@ class Backlog:
     def next(self, now: float) -> Job | None:
         """The likeliest job that is expected to save more than it destroys."""
         jobs = sorted(self.jobs, key=lambda job: -job.prediction.likelihood(now))
-        wanted = (job for job in jobs if not job.failed and (job.is_static or job.prediction.pays))
+        wanted = (job for job in jobs if not job.failed and job.pays)
         return next((job for job in wanted if self._pays(job, self.need(job), now)), None)
 
     def need(self, job: Job) -> Need:

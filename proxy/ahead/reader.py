@@ -5,7 +5,7 @@ A call goes to the engine that gave the answer. It is not cached or learned from
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.checkpoints import Checkpoint
+from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.positions import first, line_start, rendered_before
 from proxy.ahead.predict import LIFETIME, PLACEHOLDER
 from proxy.ahead.raw import NoRawPrompts, RawPrompts, Read
@@ -20,7 +21,7 @@ from proxy.dialects.shapes import decode_object
 from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Needs, Turn, Work
 from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Skipped, Unavailable, status_error
-from proxy.engines.prefix_cache import PrefixCache, Sender, as_read
+from proxy.engines.prefix_cache import Held, PrefixCache, Sender, as_read
 from proxy.engines.resuming import as_measured
 from proxy.model.body import RequestBody
 from proxy.model.errors import Failure
@@ -59,6 +60,7 @@ class Reader:
     def __init__(self, queue: IdleQueue, sender: EngineSender, traits: ModelTraits, counters: Counters) -> None:
         self.queue, self.engine = queue, queue.engine
         self.backlog, self.raw = Backlog(self.engine.prefix_cache), RawPrompts(self.engine)
+        self.latest_call: LatestCall | None = None
         self._sender, self._traits, self._counters = sender, traits, counters
         self._step_tokens = 2.0 * LEAST_STEP
 
@@ -67,6 +69,23 @@ class Reader:
 
     def parts(self, parsed: ParsedRequest, prompt: Prompt | None) -> Parts:
         return as_read(prompt, self.template(parsed.scope.model)) if prompt else ()
+
+    def _record(
+        self,
+        cache: PrefixCache,
+        parts: Parts,
+        sender: Sender,
+        usage: Usage,
+        on_loss: Callable[[], None],
+        *,
+        is_raw: bool = True,
+    ) -> Held:
+        """A call has read these parts."""
+        if self.latest_call and self.latest_call.comes_before(parts) and usage.cached is not None:
+            self.latest_call.was_reused(self.engine.info.profile, usage.cached)
+        held, _ = cache.insert(parts, sender, filler=min(cache.retention.checkpoints, default=0))
+        self.latest_call = LatestCall(cache, held, usage.prompt, is_raw, on_loss) if usage.prompt else None
+        return held
 
     # Before a request
 
@@ -97,7 +116,9 @@ class Reader:
                     is_latest = cache.slots[-1:] == [reuse.source] and self.engine.limiter.load == 1
                     usage = (await self.raw.read(turn, fields, start)).usage
                     self._measure(cache, checkpoint, usage, is_latest=is_latest)
-                    self.raw.record(cache, parsed.dialect, prefix, Sender(parsed.scope), usage)
+                    self._record(
+                        cache, prefix, Sender(parsed.scope), usage, partial(self.raw.count_loss, parsed.dialect)
+                    )
                     tokens += _tokens_read(usage, (checkpoint.at - reuse.size) / cache.bytes_per_token)
                     self._counters.placed.labels(label).inc()
         except Skipped:
@@ -119,10 +140,20 @@ class Reader:
 
     async def compare_renderings(self, job: Job) -> None:
         """A template may render old turns anew once a message of the user follows. The messages do not show that."""
-        if rendering := await self._rendering(job):
-            before = await self._render(job, job.prediction.exchange.forwarded_request)
-            if (same := common_length(before, rendering)) < len(before):
-                job.rendered_anew = len(rendering) - same
+        exchange = job.prediction.exchange
+        if not (rendering := await self._rendering(job)):
+            return
+        before, tokens = await self._render(job, exchange.forwarded_request), None
+        with suppress(Unavailable):
+            async with self.queue.turn(self.work(RENDERING, job.model, Priority.AT_ONCE, job.parsed)) as turn:
+                tokens = await self.raw.count(turn, before) if exchange.usage.prompt else None
+        if tokens not in (None, exchange.usage.prompt):
+            # The engine read something else than it renders, so only a chat can be sent. For just an answer it is not
+            # worth the risk that that is read differently too.
+            need = self.backlog.need(job)
+            job.rendering, job.failed = b"", job.held is need.victim and need.ready == need.shared and not need.lost
+        elif (same := common_length(before, rendering)) < len(before):
+            job.rendered_anew = len(rendering) - same
 
     async def read(self, job: Job, *, on_any_server: bool) -> None:
         """Read the job once the engine is idle. Returns as soon as it has other work."""
@@ -196,7 +227,7 @@ class Reader:
                 size, rendering = at, start
         read = await self.raw.read(turn, job.prefix.request, rendering, self._needs(job, need.ready, size))
         parts = first(job.prefix.parts, size)
-        held = self.raw.record(cache, job.prediction.exchange.dialect, parts, job.sender, read.usage)
+        held = self._record(cache, parts, job.sender, read.usage, job.prediction.application.score.count_loss)
         self.backlog.advance(job, held, size - need.ready, self._count(job, cache, size - need.ready, read))
 
     async def _read_chat(self, turn: Turn, job: Job) -> None:
@@ -219,7 +250,8 @@ class Reader:
             return self._refused(job, str(status_error(dialect.path, response.status)))
         usage = dialect.usage(decode_object(response.body) or {})
         read = Read(usage if self.engine.info.profile.reports_cached_tokens else Usage(), seconds)
-        held, size = cache.insert(job.prefix.parts, job.sender)[0], job.size - need.ready
+        score, size = job.prediction.application.score, job.size - need.ready
+        held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_loss, is_raw=False)
         return self.backlog.advance(job, held, size, self._count(job, cache, size, read))
 
     def _needs(self, job: Job, ready: int, size: int) -> Needs:
@@ -241,9 +273,6 @@ class Reader:
         """Note a call that read `size` bytes, and return its tokens."""
         expected = size / cache.bytes_per_token
         tokens = _tokens_read(read.usage, expected)
-        if job.read_to and tokens > 2 * expected + LEAST_STEP and tokens > 3 * (read.usage.cached or 0):
-            job.failed = True  # the engine does not keep what it reads
-            job.prediction.application.score.count_use(-1)
         self._counters.read.labels(job.label).inc(tokens)
         self._counters.calls.labels("read").inc()
         self._counters.fault.recover()

@@ -7,13 +7,12 @@ from cachetools import LRUCache
 from proxy.ahead.checkpoints import Placement
 from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
 from proxy.ahead.exchange import is_harmless
+from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.predict import Predictor
-from proxy.ahead.raw import Left
 from proxy.ahead.reader import PLACING, Counters, Reader
 from proxy.dialects.caps import own_limit
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.own_calls import Priority
-from proxy.model.outcome import Usage
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest
 from proxy.prompt.parts import Scope
@@ -29,7 +28,7 @@ ANSWER_WEIGHT = 0.25  # of the latest, in the mean
 @dataclass(eq=False)
 class Sent:
     cold: ColdPrefix | None
-    left: Left | None = None
+    after: LatestCall | None = None
     """The call that the request should resume from, as long as the request has the engine to itself."""
 
 
@@ -53,7 +52,7 @@ class OpenRequests:
         if has_waited:
             self._counters.waited.labels(label).inc()
         for other in self._sent.values():
-            other.left = None
+            other.after = None
         sent = self._sent[id(parsed)] = Sent(cold)
         tokens, has_free_slot = 0, len(self._sent) <= (cache.retention.slots or 0)
         if link and has_free_slot and reader.can_place(request, model) and is_harmless(parsed):
@@ -63,8 +62,8 @@ class OpenRequests:
                 work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
                 work.seconds = self._call_seconds
                 tokens = await reader.place(request, parts, chosen, work, label)
-        if len(self._sent) == 1:
-            sent.left = reader.raw.left_for(cache, parts)
+        if len(self._sent) == 1 and reader.latest_call and reader.latest_call.comes_before(parts):
+            sent.after = reader.latest_call
         return tokens
 
     def answering(self, parsed: ParsedRequest) -> None:
@@ -79,9 +78,8 @@ class OpenRequests:
             key = (parsed.scope, exchange.link.application if exchange.link else "")
             mean = self._answer_tokens.get(key, usage.output)
             self._answer_tokens[key] = mean + ANSWER_WEIGHT * (usage.output - mean)
-        if sent.left and usage.cached is not None:
-            cache = exchange.engine.prefix_cache(parsed.scope.model)
-            if self._reader.raw.check(cache, sent.left, Usage(cached=exchange.reported_cached)):
+        if sent.after and exchange.reported_cached is not None:
+            if sent.after.was_reused(exchange.engine.info.profile, exchange.reported_cached):
                 self._counters.unplaced.recover()
             else:
                 self._counters.unplaced.report(f"{exchange.engine.name} did not reuse what it had just read")

@@ -7,6 +7,7 @@ LEAST_CONTINUED = 0.25
 LEAST_USED = 0.6
 POPULAR_FROM = 2.5  # recent answers
 BENEFIT_OF_DOUBT = 2  # answers that count as continued before any was
+FIRST_BAR, LONGEST_BAR = 16, 1024  # answers after which nothing is read ahead, once the engine has shown a loss
 PROBATION = 3  # right predictions in a row that must follow a loss
 
 
@@ -19,9 +20,12 @@ class Score:
     judged: float = 0
     used: float = 0
     probation: int = 0
+    barred: int = 0
+    next_bar: int = FIRST_BAR
 
     def count_answer(self) -> None:
         self.answers, self.continued = DECAY * self.answers + 1, DECAY * self.continued
+        self.barred = max(self.barred - 1, 0)
 
     def count_continued(self) -> None:
         self.continued += 1
@@ -33,6 +37,10 @@ class Score:
             self.probation = PROBATION
         elif self.probation:
             self.probation = self.probation - 1 if share >= LEAST_USED else PROBATION
+
+    def count_loss(self) -> None:
+        """A request had all that was read for it, and by the engine's counts could not use it."""
+        self.barred, self.next_bar = self.next_bar, min(4 * self.next_bar, LONGEST_BAR)
 
     def forget_uses(self) -> None:
         self.judged = self.used = self.probation = 0
@@ -57,4 +65,4 @@ class Score:
 
     @property
     def pays(self) -> bool:
-        return self.accuracy >= LEAST_USED and self.continuation_rate >= LEAST_CONTINUED
+        return not self.barred and self.accuracy >= LEAST_USED and self.continuation_rate >= LEAST_CONTINUED

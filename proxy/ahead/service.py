@@ -94,7 +94,7 @@ class ReadAhead:
             self._counters.used.labels(model_label).inc(used)
             request = replace(request, read_ahead=used)
         profile = engine.info.profile
-        may_gain = profile.places_checkpoints or profile.repeats_cold_prefixes
+        may_gain = profile.retention.slots or profile.repeats_cold_prefixes
         if may_gain and parsed.prompt and self._applies(engine, parsed):
             self._open[id(parsed)] = watched.requests
             try:
@@ -236,7 +236,7 @@ class ReadAhead:
         for application in [key for key, job in self._popular.items() if covers(job.parsed.scope)]:
             del self._popular[application]
         for watched in self._engines.values():
-            watched.reader.raw.forget()
+            watched.reader.latest_call = None
             watched.reader.backlog.drop(lambda job: covers(job.parsed.scope))
             kept = ((at, one) for at, one in watched.finished if not covers(one.parsed.scope))
             watched.finished = deque(kept, MAX_WAITING)
