@@ -134,7 +134,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             idle_queues=idle_queues,
             ahead=ahead,
             tokens=tokens,
-            vetting=Vetting(completions, purges, background, metrics),
+            vetting=Vetting(completions, purges, idle_queues, background, metrics),
             ownership=Ownership(store, metrics, guarded=settings.guards_engines),
             revalidator=revalidator,
             reporter=reporter,

@@ -1,16 +1,19 @@
 """The prefixes that one engine could read in a pause, and which is worth reading next. Does no I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxy.ahead.predict import LEAST_GAIN, Prediction, Prefix
-from proxy.engines.prefix_cache import Held, PrefixCache, Sender
+from proxy.engines.prefix_cache import SIMILAR_SHARE, Held, PrefixCache, Sender
+from proxy.engines.resuming import ANY_DEPTH
 from proxy.model.request import ParsedRequest
 from proxy.prompt.prefixes import Parts, common_size, size_of
 
 MAX_JOBS = 16
 LOSS_WEIGHT = 2  # a prefix that the engine holds counts for more than one that is guessed
+UNCONFIRMED_RISK = 0.02  # that the engine reads a call differently from a request, and so rolls its slot back
+HIDING_SHARE = 0.4  # llama.cpp's own limit is a half, in tokens
 
 
 @dataclass(eq=False)
@@ -134,15 +137,32 @@ class Backlog:
 
     def _pays(self, job: Job, need: Need, now: float) -> bool:
         gain, prediction = job.size - need.ready, job.prediction
-        if gain < (1 if need.victim is job.held and job.read_to else LEAST_GAIN):
+        score, cache = prediction.application.score, self.cache_of(job.parsed.scope.model)
+        if need.victim is job.held and job.read_to:  # it goes on where its last call ended
+            return gain > 0
+        is_safe = score.is_confirmed or not cache.retention.slots or cache.retention.rollback >= ANY_DEPTH
+        if gain < max(LEAST_GAIN, 0 if is_safe else UNCONFIRMED_RISK * need.ready):
             return False
-        owners = [other for other in self.jobs if other.held is need.victim] if need.lost else []
-        owner = next((other.prediction for other in owners if other.read_to), owners[0].prediction) if owners else None
-        if owner is None or (job.is_static and owner is prediction):
-            return True
-        score = prediction.application.score
-        if job.is_static or not score.may_destroy or any(o.read_to and o.prediction is prediction for o in owners):
-            return False
-        # Its own conversation needs the destroyed text only if the guess is wrong.
-        risk = owner.likelihood(now) * (1 - score.accuracy if owner is prediction else LOSS_WEIGHT)
-        return prediction.likelihood(now) * score.accuracy * gain > risk * need.lost
+        risked = 0.0
+        for victim, lost in _losses(cache, job, need):
+            owners = [other for other in self.jobs if other.held is victim]
+            if not owners or (job.is_static and owners[0].prediction is prediction):
+                continue
+            is_own = owners[0].prediction is prediction
+            if job.is_static or not score.may_destroy or (is_own and any(other.read_to for other in owners)):
+                return False
+            # Its own conversation needs the destroyed text only if the guess is wrong.
+            risked += lost * owners[0].prediction.likelihood(now) * (1 - score.accuracy if is_own else LOSS_WEIGHT)
+        return not risked or prediction.likelihood(now) * score.accuracy * gain > risked
+
+
+def _losses(cache: PrefixCache, job: Job, need: Need) -> Iterator[tuple[Held, int]]:
+    """Each prompt of which the job's calls would cost something, with how much."""
+    if need.victim and need.lost:
+        yield need.victim, need.lost
+    latest = cache.slots[-1] if cache.slots and cache.retention.parks_prompts else None
+    if latest and latest is not job.held and not (need.lost and latest is need.victim):
+        # llama.cpp does not look for a parked prompt as long as its slot holds a short one with the same start.
+        shared = common_size(latest.parts, job.prefix.parts)
+        if max(SIMILAR_SHARE * latest.size, HIDING_SHARE * need.shared) < shared < latest.size:
+            yield latest, latest.size - shared

@@ -81,10 +81,16 @@ def _at_branch(cache: PrefixCache, reuse: Reuse, shared: int) -> list[Checkpoint
         return []
     if source is None or reuse.shared < shared:
         return [Checkpoint(shared)] if cache.retention.checkpoints else []
-    if source.size - shared <= len(ANSWER_OPENING):
-        return []
-    depth = round((source.size - shared) / density) + source.output
-    return [Checkpoint(shared, depth)] if cache.retention.checkpoints or depth > cache.retention.rollback else []
+    depth, retention = depth_of(cache, reuse), cache.retention
+    return [Checkpoint(shared, depth)] if depth > (0 if retention.checkpoints else retention.rollback) else []
+
+
+def depth_of(cache: PrefixCache, reuse: Reuse) -> int:
+    """How many tokens before its end, the answer included, a prompt leaves the one that it resumes from."""
+    source = reuse.source
+    if source is None or source.size - reuse.shared <= len(ANSWER_OPENING):
+        return 0
+    return round((source.size - reuse.shared) / cache.bytes_per_token) + source.output
 
 
 def _before_transient(cache: PrefixCache, parts: Parts, transient: bytes) -> list[int]:

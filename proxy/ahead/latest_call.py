@@ -16,19 +16,25 @@ class LatestCall(NamedTuple):
     held: Held
     tokens: int
     is_raw: bool
-    on_loss: Callable[[], None]
+    on_checked: Callable[[bool], None]
 
     def comes_before(self, parts: Parts) -> bool:
         """Whether the engine has had no prompt since, and this one has all of the call's."""
         return self.cache.slots[-1:] == [self.held] and common_size(self.held.parts, parts) == self.held.size
 
-    def was_reused(self, profile: Profile, cached: int) -> bool:
-        """Take in the count of cached tokens for that prompt."""
+    def check_call(self, profile: Profile, cached: int) -> None:
+        """That prompt was another call. It can show a loss, but not that a request would be read alike."""
+        if not self._was_reused(profile, cached):
+            self.on_checked(False)
+
+    def check_request(self, profile: Profile, cached: int) -> bool:
+        """That prompt was a client's. False if it did not resume from the call."""
+        self.on_checked(was_reused := self._was_reused(profile, cached))
+        return was_reused
+
+    def _was_reused(self, profile: Profile, cached: int) -> bool:
         lacks = self.tokens - cached
         if self.is_raw and profile.places_checkpoints and lacks == profile.checkpoints[0]:
             self.cache.retention = as_measured(self.cache.retention, profile, 0, resumed=False)
         # After a chat, the last checkpoint lies behind its placeholder.
-        if lacks > SLACK_TOKENS + (0 if self.is_raw else max(profile.checkpoints)):
-            self.on_loss()
-            return False
-        return True
+        return lacks <= SLACK_TOKENS + (0 if self.is_raw else max(profile.checkpoints))

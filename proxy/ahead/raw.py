@@ -81,8 +81,9 @@ class RawPrompts:
         response, _ = await turn.post("/tokenize", body)
         return len(as_list((decode_object(response.body) or {}).get("tokens"))) or None
 
-    def count_loss(self, dialect: Dialect) -> None:
-        self._losses[dialect.name].fail(monotonic(), LOSS_STRIKES)
+    def count_reuse(self, dialect: Dialect, was_reused: bool) -> None:
+        if not was_reused:
+            self._losses[dialect.name].fail(monotonic(), LOSS_STRIKES)
 
     def _usage(self, answer: Json) -> Usage:
         profile = self._engine.info.profile

@@ -76,15 +76,15 @@ class Reader:
         parts: Parts,
         sender: Sender,
         usage: Usage,
-        on_loss: Callable[[], None],
+        on_checked: Callable[[bool], None],
         *,
         is_raw: bool = True,
     ) -> Held:
         """A call has read these parts."""
         if self.latest_call and self.latest_call.comes_before(parts) and usage.cached is not None:
-            self.latest_call.was_reused(self.engine.info.profile, usage.cached)
-        held, _ = cache.insert(parts, sender, filler=min(cache.retention.checkpoints, default=0))
-        self.latest_call = LatestCall(cache, held, usage.prompt, is_raw, on_loss) if usage.prompt else None
+            self.latest_call.check_call(self.engine.info.profile, usage.cached)
+        held, _ = cache.insert(parts, sender, filler=min(self.engine.info.profile.checkpoints))
+        self.latest_call = LatestCall(cache, held, usage.prompt, is_raw, on_checked) if usage.prompt else None
         return held
 
     # Before a request
@@ -117,7 +117,7 @@ class Reader:
                     usage = (await self.raw.read(turn, fields, start)).usage
                     self._measure(cache, checkpoint, usage, is_latest=is_latest)
                     self._record(
-                        cache, prefix, Sender(parsed.scope), usage, partial(self.raw.count_loss, parsed.dialect)
+                        cache, prefix, Sender(parsed.scope), usage, partial(self.raw.count_reuse, parsed.dialect)
                     )
                     tokens += _tokens_read(usage, (checkpoint.at - reuse.size) / cache.bytes_per_token)
                     self._counters.placed.labels(label).inc()
@@ -227,7 +227,7 @@ class Reader:
                 size, rendering = at, start
         read = await self.raw.read(turn, job.prefix.request, rendering, self._needs(job, need.ready, size))
         parts = first(job.prefix.parts, size)
-        held = self._record(cache, parts, job.sender, read.usage, job.prediction.application.score.count_loss)
+        held = self._record(cache, parts, job.sender, read.usage, job.prediction.application.score.count_reuse)
         self.backlog.advance(job, held, size - need.ready, self._count(job, cache, size - need.ready, read))
 
     async def _read_chat(self, turn: Turn, job: Job) -> None:
@@ -251,7 +251,7 @@ class Reader:
         usage = dialect.usage(decode_object(response.body) or {})
         read = Read(usage if self.engine.info.profile.reports_cached_tokens else Usage(), seconds)
         score, size = job.prediction.application.score, job.size - need.ready
-        held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_loss, is_raw=False)
+        held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_reuse, is_raw=False)
         return self.backlog.advance(job, held, size, self._count(job, cache, size, read))
 
     def _needs(self, job: Job, ready: int, size: int) -> Needs:

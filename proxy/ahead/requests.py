@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from proxy.ahead.checkpoints import Placement
+from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of
 from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
 from proxy.ahead.exchange import is_harmless
 from proxy.ahead.latest_call import LatestCall
@@ -13,6 +13,7 @@ from proxy.ahead.reader import PLACING, Counters, Reader
 from proxy.dialects.caps import own_limit
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.own_calls import Priority
+from proxy.engines.resuming import as_measured
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest
 from proxy.prompt.parts import Scope
@@ -29,7 +30,11 @@ ANSWER_WEIGHT = 0.25  # of the latest, in the mean
 class Sent:
     cold: ColdPrefix | None
     after: LatestCall | None = None
-    """The call that the request should resume from, as long as the request has the engine to itself."""
+    """The call that the request should resume from."""
+    depth: int = 0
+    """Or how far back it should resume from the engine's latest prompt."""
+    is_alone: bool = False
+    """Whether it has had the engine to itself. Otherwise its counts prove nothing."""
 
 
 class OpenRequests:
@@ -52,17 +57,19 @@ class OpenRequests:
         if has_waited:
             self._counters.waited.labels(label).inc()
         for other in self._sent.values():
-            other.after = None
-        sent = self._sent[id(parsed)] = Sent(cold)
+            other.is_alone = False
+        sent = self._sent[id(parsed)] = Sent(cold, is_alone=not self._sent)
         tokens, has_free_slot = 0, len(self._sent) <= (cache.retention.slots or 0)
         if link and has_free_slot and reader.can_place(request, model) and is_harmless(parsed):
             reuse, transient = cache.match(parts, sender), self._predictor.transient(parsed, link)
             opens = link.previous is None or not link.certain
+            if opens and cache.slots[-1:] == [reuse.source]:
+                sent.depth = depth_of(cache, reuse)
             if chosen := self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient):
                 work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
                 work.seconds = self._call_seconds
                 tokens = await reader.place(request, parts, chosen, work, label)
-        if len(self._sent) == 1 and reader.latest_call and reader.latest_call.comes_before(parts):
+        if reader.latest_call and reader.latest_call.comes_before(parts):
             sent.after = reader.latest_call
         return tokens
 
@@ -78,11 +85,19 @@ class OpenRequests:
             key = (parsed.scope, exchange.link.application if exchange.link else "")
             mean = self._answer_tokens.get(key, usage.output)
             self._answer_tokens[key] = mean + ANSWER_WEIGHT * (usage.output - mean)
-        if sent.after and exchange.reported_cached is not None:
-            if sent.after.was_reused(exchange.engine.info.profile, exchange.reported_cached):
-                self._counters.unplaced.recover()
-            else:
-                self._counters.unplaced.report(f"{exchange.engine.name} did not reuse what it had just read")
+        if sent.is_alone and exchange.reported_cached is not None:
+            self._check(sent, exchange, exchange.reported_cached)
+
+    def _check(self, sent: Sent, exchange: FinishedExchange, cached: int) -> None:
+        engine, held, tokens = exchange.engine, exchange.held, exchange.usage.prompt
+        if sent.after and sent.after.check_request(engine.info.profile, cached):
+            self._counters.unplaced.recover()
+        elif sent.after:
+            self._counters.unplaced.report(f"{engine.name} did not reuse what it had just read")
+        elif sent.depth and held and tokens:
+            cache, expected = engine.prefix_cache(exchange.parsed.scope.model), tokens * held.reuse.size / held.size
+            if expected > max(LEAST_TOKENS, tokens / 4, 2 * cached):
+                cache.retention = as_measured(cache.retention, engine.info.profile, sent.depth, resumed=False)
 
     def ended(self, parsed: ParsedRequest) -> None:
         if (sent := self._sent.pop(id(parsed), None)) and sent.cold:

@@ -20,6 +20,8 @@ class Score:
     judged: float = 0
     used: float = 0
     probation: int = 0
+    is_confirmed: bool = False
+    """Whether the engine's counts have shown that a request resumed from the latest call that was checked."""
     barred: int = 0
     next_bar: int = FIRST_BAR
 
@@ -38,9 +40,11 @@ class Score:
         elif self.probation:
             self.probation = self.probation - 1 if share >= LEAST_USED else PROBATION
 
-    def count_loss(self) -> None:
-        """A request had all that was read for it, and by the engine's counts could not use it."""
-        self.barred, self.next_bar = self.next_bar, min(4 * self.next_bar, LONGEST_BAR)
+    def count_reuse(self, was_reused: bool) -> None:
+        """A request had all that was read for it, and the engine's counts tell whether it could use that."""
+        self.is_confirmed = was_reused
+        if not was_reused:
+            self.barred, self.next_bar = self.next_bar, min(4 * self.next_bar, LONGEST_BAR)
 
     def forget_uses(self) -> None:
         self.judged = self.used = self.probation = 0

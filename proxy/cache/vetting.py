@@ -18,6 +18,7 @@ from proxy.cache.revalidation import asking_as
 from proxy.cache.sharing import may_share
 from proxy.dialects.shapes import as_count
 from proxy.engines.engine import Engine
+from proxy.engines.idle import IdleQueues
 from proxy.engines.info import Ask
 from proxy.engines.model_defaults import Modelfiles, ended_below_slot_limit
 from proxy.engines.serving import GENERATE_SECONDS, is_serving
@@ -55,10 +56,16 @@ class _Response(msgspec.Struct):
 
 class Vetting:
     def __init__(
-        self, completions: CompletionCache, purges: Purges, background: BackgroundTasks, metrics: Metrics
+        self,
+        completions: CompletionCache,
+        purges: Purges,
+        queues: IdleQueues,
+        background: BackgroundTasks,
+        metrics: Metrics,
     ) -> None:
         self._completions = completions
         self._purges = purges
+        self._queues = queues
         self._background = background
         self._waiting: dict[Engine, list[_Waiting]] = {}
         self._waiting_bytes = 0
@@ -147,7 +154,7 @@ class Vetting:
 
     async def _store_if_serving(self, engine: Engine, batch: list[_Waiting]) -> None:
         try:
-            if await is_serving(engine, batch[-1].model, batch[-1].credentials):
+            if await is_serving(self._queues[engine], batch[-1].model, batch[-1].credentials):
                 self._unconfirmed.recover()
                 for waiting in compress(batch, await self._purges.spared([waiting.ticket for waiting in batch])):
                     self._completions.store(waiting.key, *waiting.answer)

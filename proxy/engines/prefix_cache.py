@@ -69,7 +69,7 @@ class Held:
     source_at: float
     """When the prompt that it was expected to resume from was read."""
     checkpoints: list[int]
-    """The places from which the engine can resume it, ascending. Empty where it can do so anywhere."""
+    """The places from which the engine can resume it, ascending."""
     added: int
     """By how much it grew the engine's pool or RAM cache."""
     output: int = 0
@@ -282,9 +282,9 @@ class PrefixCache:
 
     def _checkpoints(self, size: int, filler: int, reuse: Reuse) -> list[int]:
         """Those up to where the engine resumes stay. It saves new ones only in what it reads."""
-        if not self.retention.checkpoints:
-            return []
         kept = [at for at in reuse.source.checkpoints if at <= reuse.size] if reuse.source else []
+        if not self.retention.checkpoints:  # those that a call has placed count if the model turns out to need them
+            return [*kept, size][-MAX_CHECKPOINTS:] if filler else kept
         new = self._near_end(size, filler)
         if self.retention.slots and 0 in self.retention.checkpoints:  # that is the slot's own state, which moves on
             return new

@@ -64,7 +64,7 @@ def test_a_response_of_vllm_is_stored_only_if_it_still_generates(start_proxy, en
     engine.script = script
     check_that_only_the_second_is_stored(start_proxy(), RESPONSES, lambda: endings.pop(0))
     check = engine.calls[1]
-    assert (check.json, check.headers["authorization"]) == ({"model": "m", "prompt": "Hi", "max_tokens": 1}, "Bearer a")
+    assert (check.json, check.headers["authorization"]) == ({"model": "m", "prompt": "Hi", "max_tokens": 2}, "Bearer a")
 
 
 @pytest.mark.parametrize("path", [CHAT, MESSAGES])

@@ -1,4 +1,4 @@
-"""Tests an engine's prefix cache by asking two questions under one new system prompt."""
+"""Tests an engine's prefix cache by asking two questions under one new system prompt, and from where it resumes."""
 
 from proxy.commands.bench.exchange import Caller, Exchange, chat
 from proxy.commands.bench.marks import marked, new_mark
@@ -6,10 +6,15 @@ from proxy.commands.bench.table import duration
 from proxy.commands.bench.workloads import handbook, question
 from proxy.commands.check.findings import Finding, Findings, fault, ok, warning
 from proxy.config.upstream import EngineKind
+from proxy.engines.info import Retention
+from proxy.engines.resuming import ANY_DEPTH, as_measured, in_words
+from proxy.traits.service import read_description
 
 SHORT_TOKENS, LONG_TOKENS = 300, 2500
 CHARACTERS_PER_TOKEN = 4
 LONG_SECONDS = 2  # the prefill time that a second attempt, with a longer prompt, may take
+SHARED_TOKENS = 150
+LEAST_DEPTH = 700  # tokens; llama.cpp saves a checkpoint 516 before the end of a prompt
 
 
 def _how_to_turn_on(kind: EngineKind) -> str:
@@ -38,6 +43,15 @@ async def check_prefix_cache(caller: Caller, model: str) -> Findings:
         yield fault("Its prefix cache is off, so no rewrite can save anything.", _how_to_turn_on(profile.kind))
         return
 
+    await read_description(caller.engine, model)
+    retention = caller.engine.prefix_cache(model).retention
+    if profile.kind == "llamacpp":
+        retention = await _measured(caller, model, retention)
+    resuming = in_words(retention, profile)
+    if retention.checkpoints:  # two questions under a short system prompt would show no reuse
+        yield ok(f"{resuming.text} {resuming.advice or ''}".strip())
+        return
+
     def reported(exchange: Exchange) -> int | None:
         return exchange.usage.cached if profile.reports_cached_tokens and exchange.usage.prompt else None
 
@@ -53,6 +67,8 @@ async def check_prefix_cache(caller: Caller, model: str) -> Findings:
         first, second = await _ask_twice(caller, model, max(tokens, affordable))
 
     cached, warm = reported(second), is_warm(first, second)
+    if warm and resuming.resumes:
+        yield ok(resuming.text)
     times = f"the first token took {duration(first.seconds)}, then {duration(second.seconds)}"
     if cached is None:
         if warm:
@@ -70,6 +86,30 @@ async def check_prefix_cache(caller: Caller, model: str) -> Findings:
         yield fault(
             f"Its prefix cache is off: it reused {counts} of a prompt just read.", _how_to_turn_on(profile.kind)
         )
+
+
+async def _measured(caller: Caller, model: str, retention: Retention) -> Retention:
+    """Leave a prompt far before its end, and then further, for as long as the engine reads fast enough."""
+    info = caller.engine.info
+    context = (facts := info.model(model)) and facts.context_length
+    most, depth = min(ANY_DEPTH, (context or ANY_DEPTH) // 2), LEAST_DEPTH
+    while depth <= most:
+        rules, mark = handbook((SHARED_TOKENS + depth) * CHARACTERS_PER_TOKEN), new_mark()
+        whole, start = (
+            marked(chat(text, question(0)), mark) for text in (rules, rules[: SHARED_TOKENS * CHARACTERS_PER_TOKEN])
+        )
+        first, second = await caller.send(whole, model), await caller.send(start, model)
+        if not (first.usage.prompt and second.usage.prompt) or second.usage.cached is None:
+            break
+        resumed, seen = second.usage.cached > second.usage.prompt / 2, first.usage.prompt - second.usage.prompt
+        if not resumed and not (await caller.send(start, model)).usage.cached:
+            break  # it does not even reuse an equal prompt
+        retention = as_measured(retention, info.profile, seen, resumed=resumed)
+        deeper = min(round(depth * LONG_SECONDS / first.seconds), most)
+        if not resumed or deeper < 1.5 * depth:
+            break
+        depth = deeper
+    return retention
 
 
 async def _ask_twice(caller: Caller, model: str, tokens: int) -> tuple[Exchange, Exchange]:
