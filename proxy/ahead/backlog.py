@@ -13,6 +13,7 @@ from proxy.prompt.prefixes import Parts, common_size, size_of
 MAX_JOBS = 16
 LOSS_WEIGHT = 2  # a prefix that the engine holds counts for more than one that is guessed
 UNCONFIRMED_RISK = 0.02  # that the engine reads a call differently from a request, and so rolls its slot back
+PARKING_RISK = 0.02  # that a parked prompt is not restored
 HIDING_SHARE = 0.4  # llama.cpp's own limit is a half, in tokens
 
 
@@ -166,3 +167,5 @@ def _losses(cache: PrefixCache, job: Job, need: Need) -> Iterator[tuple[Held, in
         shared = common_size(latest.parts, job.prefix.parts)
         if max(SIMILAR_SHARE * latest.size, HIDING_SHARE * need.shared) < shared < latest.size:
             yield latest, latest.size - shared
+        else:
+            yield latest, round(PARKING_RISK * latest.size)

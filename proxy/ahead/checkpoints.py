@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from proxy.ahead.positions import line_start, text_start
-from proxy.engines.prefix_cache import ANSWER_OPENING, PrefixCache, Reuse
+from proxy.engines.prefix_cache import ANSWER_OPENING, RESTORED_FROM_SHARE, PrefixCache, Reuse
 from proxy.engines.resuming import ANY_DEPTH
 from proxy.prompt.parts import Scope, Turn
 from proxy.prompt.prefixes import Parts, common_size, size_of
@@ -83,6 +83,19 @@ def _at_branch(cache: PrefixCache, reuse: Reuse, shared: int) -> list[Checkpoint
         return [Checkpoint(shared)] if cache.retention.checkpoints else []
     depth, retention = depth_of(cache, reuse), cache.retention
     return [Checkpoint(shared, depth)] if depth > (0 if retention.checkpoints else retention.rollback) else []
+
+
+def is_hidden(cache: PrefixCache, parts: Parts, reuse: Reuse) -> bool:
+    """Whether the latest prompt stands in the way of a much better one, which llama.cpp has parked.
+
+    The engine would overwrite the latest if the two begin alike. And with a sliding window, it can fail to restore a
+    prompt for as long as another slot holds anything.
+    """
+    retention = cache.retention
+    if (retention.slots or 0) < 2 or not retention.parks_prompts or reuse.source is None or not cache.slots:
+        return False
+    gain = reuse.shared - common_size(cache.slots[-1].parts, parts)
+    return gain >= LEAST_TOKENS * cache.bytes_per_token and reuse.shared > RESTORED_FROM_SHARE * reuse.source.size
 
 
 def depth_of(cache: PrefixCache, reuse: Reuse) -> int:

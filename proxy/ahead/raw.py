@@ -4,11 +4,12 @@ from collections import defaultdict
 from time import monotonic
 from typing import NamedTuple
 
+from proxy.dialects.as_chat import is_converted
 from proxy.dialects.caps import FEWEST_TOKENS
-from proxy.dialects.registry import CHAT, OLLAMA_CHAT
+from proxy.dialects.registry import OLLAMA_CHAT
 from proxy.dialects.shapes import as_count, as_list, as_object, decode_object
 from proxy.engines.engine import Engine
-from proxy.engines.idle import Needs, Turn
+from proxy.engines.idle import Needs, Reply, Turn
 from proxy.engines.own_calls import Skipped, status_error
 from proxy.engines.pacing import Backoff
 from proxy.model.dialect import Dialect
@@ -49,7 +50,7 @@ class RawPrompts:
         ):
             return False
         # Other APIs are rendered from Warmfront's own conversion, which only the engine's counts can confirm.
-        is_checked = info.profile.reports_cached_tokens or dialect in (CHAT, OLLAMA_CHAT)
+        is_checked = info.profile.reports_cached_tokens or not is_converted(dialect)
         return is_checked and monotonic() >= self._losses[dialect.name].until
 
     async def read(self, turn: Turn, request: Json, text: bytes, needs: Needs | None = None) -> Read:
@@ -65,13 +66,12 @@ class RawPrompts:
             path, body = "/api/generate", {**body, "raw": True, "options": {"num_predict": FEWEST_TOKENS}}
         else:  # Ollama's own runner resumes from the end of what it has read, and does not read its last token
             path, body = "/api/generate", {**body, "prompt": prompt, "raw": True, "options": {"num_predict": 1}}
-        response, seconds = await turn.post(path, body, needs)
-        if response.status in MISSING:
-            self._missing_since = self._engine.info.since
-            raise NoRawPrompts(f"{path} answered {response.status}")
-        if response.status != 200:
-            raise status_error(path, response.status)
+        response, seconds = await self._post(turn, path, body, needs)
         return Read(self._usage(decode_object(response.body) or {}), seconds)
+
+    async def park(self, turn: Turn) -> None:
+        """Have llama.cpp move its idle slots to its RAM cache, as any task does. One with no tokens reads nothing."""
+        await self._post(turn, "/completion", {"model": turn.work.model, "prompt": [[]], "n_predict": FEWEST_TOKENS})
 
     async def count(self, turn: Turn, text: bytes) -> int | None:
         """The tokens of a rendering, if the engine tells."""
@@ -84,6 +84,15 @@ class RawPrompts:
     def count_reuse(self, dialect: Dialect, was_reused: bool) -> None:
         if not was_reused:
             self._losses[dialect.name].fail(monotonic(), LOSS_STRIKES)
+
+    async def _post(self, turn: Turn, path: str, body: Json, needs: Needs | None = None) -> Reply:
+        reply = await turn.post(path, body, needs)
+        if (status := reply.response.status) in MISSING:
+            self._missing_since = self._engine.info.since
+            raise NoRawPrompts(f"{path} answered {status}")
+        if status != 200:
+            raise status_error(path, status)
+        return reply
 
     def _usage(self, answer: Json) -> Usage:
         profile = self._engine.info.profile

@@ -5,8 +5,8 @@ A call goes to the engine that gave the answer. It is not cached or learned from
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.positions import first, line_start, rendered_before
 from proxy.ahead.predict import LIFETIME, PLACEHOLDER
 from proxy.ahead.raw import NoRawPrompts, RawPrompts, Read
+from proxy.dialects.as_chat import is_converted
 from proxy.dialects.shapes import decode_object
 from proxy.engines.engine import Engine
 from proxy.engines.idle import IdleQueue, Needs, Turn, Work
@@ -98,6 +99,12 @@ class Reader:
             and self.queue.accepts(PLACING, model)
         )
 
+    async def park(self, work: Work) -> None:
+        """Clear the way for a prompt that the engine has parked."""
+        with self._for_request():
+            async with self.queue.turn(work) as turn:
+                await self.raw.park(turn)
+
     async def place(
         self, request: EngineRequest, parts: Parts, checkpoints: Sequence[Checkpoint], work: Work, label: str
     ) -> int:
@@ -105,7 +112,7 @@ class Reader:
         parsed, fields, tokens = request.parsed, request.body.fields, 0
         assert parsed.dialect is not None
         cache, text = self.engine.prefix_cache(parsed.scope.model), b"".join(parts)
-        try:
+        with self._for_request():
             async with self.queue.turn(work) as turn:
                 rendering, done = await render_request(turn, parsed.dialect, fields), 0
                 for checkpoint in checkpoints:
@@ -121,11 +128,17 @@ class Reader:
                     )
                     tokens += _tokens_read(usage, (checkpoint.at - reuse.size) / cache.bytes_per_token)
                     self._counters.placed.labels(label).inc()
+        return tokens
+
+    @contextmanager
+    def _for_request(self) -> Iterator[None]:
+        """Whatever becomes of the calls, the request goes on."""
+        try:
+            yield
         except Skipped:
             pass
         except Unavailable as error:
             self._counters.unplaced.report(f"{self.engine.name}: {error}")
-        return tokens
 
     def _measure(self, cache: PrefixCache, checkpoint: Checkpoint, usage: Usage, *, is_latest: bool) -> None:
         """The engine held all of this call's text. If that was not its latest prompt, it may have lost it."""
@@ -143,16 +156,14 @@ class Reader:
         exchange = job.prediction.exchange
         if not (rendering := await self._rendering(job)):
             return
-        before, tokens = await self._render(job, exchange.forwarded_request), None
-        with suppress(Unavailable):
-            async with self.queue.turn(self.work(RENDERING, job.model, Priority.AT_ONCE, job.parsed)) as turn:
-                tokens = await self.raw.count(turn, before) if exchange.usage.prompt else None
-        if tokens not in (None, exchange.usage.prompt):
-            # The engine read something else than it renders, so only a chat can be sent. For just an answer it is not
-            # worth the risk that that is read differently too.
-            need = self.backlog.need(job)
-            job.rendering, job.failed = b"", job.held is need.victim and need.ready == need.shared and not need.lost
-        elif (same := common_length(before, rendering)) < len(before):
+        before = await self._render(job, exchange.forwarded_request)
+        if is_converted(exchange.dialect) and exchange.usage.prompt:
+            with suppress(Unavailable):
+                async with self.queue.turn(self.work(RENDERING, job.model, Priority.AT_ONCE, job.parsed)) as turn:
+                    if await self.raw.count(turn, before) not in (None, exchange.usage.prompt):
+                        job.rendering = b""  # the engine converts it in another way
+                        self.raw.count_reuse(exchange.dialect, was_reused=False)
+        if job.rendering and (same := common_length(before, rendering)) < len(before):
             job.rendered_anew = len(rendering) - same
 
     async def read(self, job: Job, *, on_any_server: bool) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of
+from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of, is_hidden
 from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
 from proxy.ahead.exchange import is_harmless
 from proxy.ahead.latest_call import LatestCall
@@ -65,9 +65,11 @@ class OpenRequests:
             opens = link.previous is None or not link.certain
             if opens and cache.slots[-1:] == [reuse.source]:
                 sent.depth = depth_of(cache, reuse)
+            work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
+            work.seconds = self._call_seconds
+            if reader.engine.info.profile.kind == "llamacpp" and is_hidden(cache, parts, reuse):
+                await reader.park(work)
             if chosen := self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient):
-                work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
-                work.seconds = self._call_seconds
                 tokens = await reader.place(request, parts, chosen, work, label)
         if reader.latest_call and reader.latest_call.comes_before(parts):
             sent.after = reader.latest_call

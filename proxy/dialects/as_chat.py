@@ -16,6 +16,10 @@ class _NotText(Exception):
     """The prompt has a part that its rendering would not show, such as an image."""
 
 
+def is_converted(dialect: Dialect) -> bool:
+    return dialect.name in ("messages", "responses")
+
+
 def as_chat(dialect: Dialect, request: Json) -> Json | None:
     """None if the prompt is more than text. A chat of OpenAI's or Ollama's API is returned as it is."""
     convert = {"messages": _from_messages, "responses": _from_responses}.get(dialect.name, _from_chat)

@@ -62,7 +62,7 @@ def test_a_sliding_window_and_the_next_conversation_wait_only_for_what_is_new(st
     eventually(lambda: proxy.metric("ahead_tokens_total") - proxy.metric("ahead_used_tokens_total") > 1200, 30)
     assert waited_for([*system, *history[-4:], {"role": "user", "content": "And then?"}], WORDS[4]) < 30
     assert waited_for([*system, {"role": "user", "content": "Something else."}], WORDS[5]) < 30
-    shorter = {"role": "system", "content": system[0]["content"][:1500]}
+    shorter = {"role": "system", "content": system[0]["content"][:3500]}
     assert waited_for([shorter, {"role": "user", "content": "And now?"}], WORDS[0]) < 100
 
     stats = proxy.http.get("/admin/stats", headers=ADMIN).json()
@@ -119,6 +119,15 @@ def test_a_run_of_tool_calls_that_the_template_strips_is_read_in_the_pause(stand
     eventually(lambda: proxy.metric("ahead_tokens_total") > 350, 30)
     messages += [{"role": "assistant", "content": answer}, {"role": "user", "content": "Thank you."}]
     assert proxy.chat(messages=messages, **writing(" sky", 2)).json()["timings"]["prompt_n"] < 30
+
+
+def test_a_conversation_outlasts_a_request_for_its_title(standin, start_proxy):
+    proxy = start_proxy(upstream=standin("window").url, ahead="auto")
+    messages = [{"role": "system", "content": text("title", 6000)}, {"role": "user", "content": "Hello."}]
+    answer = content_of(proxy.chat(messages=messages, **writing(" sea", 2)))
+    proxy.chat(f"Find a title. {text('for a title', 600)}", **writing(" sky", 2))
+    messages += [{"role": "assistant", "content": answer}, {"role": "user", "content": "Go on."}]
+    assert proxy.chat(messages=messages, **writing(" sun", 2)).json()["timings"]["prompt_n"] < 30  # directly, all
 
 
 @pytest.mark.parametrize("kind", ["dense", "recurrent"])
