@@ -160,7 +160,7 @@ class Backlog:
 def _losses(cache: PrefixCache, job: Job, need: Need) -> Iterator[tuple[Held, int]]:
     """Each prompt of which the job's calls would cost something, with how much."""
     if need.victim and need.lost:
-        yield need.victim, need.lost
+        yield need.victim, need.lost + round(need.victim.output * cache.bytes_per_token)
     latest = cache.slots[-1] if cache.slots and cache.retention.parks_prompts else None
     if latest and latest is not job.held and not (need.lost and latest is need.victim):
         # llama.cpp does not look for a parked prompt as long as its slot holds a short one with the same start.

@@ -25,22 +25,24 @@ RULES = "You answer questions about a shop.\n" * 100
 class Engine:
     def __init__(self, retention):
         self.cache, self.conversations = PrefixCache(retention), Conversations(sees_all=True)
+        self.now = 0
         self.backlog = Backlog(lambda _: self.cache)
         self.forecast = Forecast(lambda _: lambda _: Rewrite(), lambda _: 0)
 
     def serve(self, said, answer):
+        self.now += 1
         request = {"messages": [{"role": "system", "content": RULES}, {"role": "user", "content": said}]}
         prompt = CHAT.prompt(request)
         parsed = ParsedRequest(RequestHead("POST", "", "", {}), RequestBody(b""), Tenant("t"), SCOPE, ModelOptions())
         link, answers = self.conversations.link(SCOPE, prompt), answer_forms(CHAT, request, completion(answer))
         target = Target("m", "m", TEMPLATE, False, self.cache.insert(as_read(prompt, TEMPLATE))[0])
         exchange = Exchange(SCOPE, CHAT, request, prompt, request, prompt, link, answers)
-        return self.forecast.take(self.backlog, parsed, exchange, target, 0)
+        return self.forecast.take(self.backlog, parsed, exchange, target, self.now)
 
     def pause(self):
         """Returns the jobs that were read."""
         read = []
-        while job := self.backlog.next(0):
+        while job := self.backlog.next(self.now):
             read.append(job)
             self.backlog.advance(job, self.cache.insert(job.prefix.parts, filler=0)[0], job.size, 0)
             assert len(read) < 5

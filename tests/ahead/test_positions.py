@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from proxy.ahead.positions import line_start, rendered_before, text_start
+from proxy.ahead.positions import rendered_before, text_start
 from proxy.engines.prefix_cache import as_read
 from proxy.prompt.parts import Prompt, Tail, Turn
 from proxy.prompt.template import TemplateShape, ToolsAt
@@ -31,8 +31,10 @@ def test_two_prompts_share_the_rendering_up_to_where_their_parts_branch(seed):
         prompt = Prompt(("\n".join(own_lines),), own_tools, [Turn("user", "Hello")], Tail.USER)
         texts.append(b"".join(as_read(prompt, TemplateShape(ToolsAt.FIRST))))
         renderings.append(rendering_of(prompt.system[0], own_tools, "Hello"))
-    branch, shared = (next(at for at, (a, b) in enumerate(zip(*two, strict=False)) if a != b) for two in (texts, renderings))
-    start = rendered_before(texts[0], line_start(texts[0], branch), renderings[0])
+    branch, shared = (
+        next(at for at, (a, b) in enumerate(zip(*two, strict=False)) if a != b) for two in (texts, renderings)
+    )
+    start = rendered_before(texts[0], branch, renderings[0])
     assert renderings[1].startswith(start)
     assert shared - 80 < len(start)
 
