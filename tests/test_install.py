@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from proxy.server.status import MEDIA_TYPES
 from testkit import prose
 from testkit.programs import require
 from testkit.proxy import content_of
@@ -64,10 +65,11 @@ def installed(request, source, tmp_path, monkeypatch):
 
 
 @pytest.mark.timeout(600)
-def test_an_installed_warmfront_caches_answers_and_tokens_in_redis(installed, engine, redis_server, start_command):
+def test_an_installed_warmfront_caches_in_redis_and_has_its_page(installed, engine, redis_server, start_command):
     flags = ["--upstream", engine.url, "--redis", redis_server.url, "--tokenizer", TOKENIZER]
-    patient = {"WARMFRONT_TIMEOUTS__REDIS": "10"}  # so that a busy machine does not turn a hit into a miss
-    first, second = (start_command(*flags, env=patient, command=[installed]) for _ in range(2))
+    env = {"WARMFRONT_TIMEOUTS__REDIS": "10"}  # so that a busy machine does not turn a hit into a miss
+    env["WARMFRONT_ADMIN_TOKEN"] = "token"
+    first, second = (start_command(*flags, env=env, command=[installed]) for _ in range(2))
     system = {"role": "system", "content": prose.system_prompt(random.Random(1), 4000)}
 
     def ask(proxy, question, stream):
@@ -85,3 +87,9 @@ def test_an_installed_warmfront_caches_answers_and_tokens_in_redis(installed, en
 
     eventually(lambda: redis_server.keys("tokens"))
     assert all(redis_server.client.ttl(key) > 0 for key in redis_server.client.scan_iter())
+
+    for file in (CHECKOUT / "proxy/server/status").iterdir():
+        if file.suffix in MEDIA_TYPES:
+            assert first.http.get(f"/admin/{file.name.removesuffix('index.html')}").content == file.read_bytes()
+    stats = first.http.get("/admin/stats", headers={"authorization": "Bearer token"}).json()
+    assert [upstream["url"] for upstream in stats["upstreams"]] == [engine.url]
