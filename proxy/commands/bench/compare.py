@@ -5,13 +5,14 @@ The two runs are not interleaved, because each would evict the other's prompt fr
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import sub
 
 from msgspec.structs import replace
 
 from proxy.commands.bench.errors import CommandError, Refused
 from proxy.commands.bench.exchange import Caller, Exchange, Query
 from proxy.commands.bench.figures import Comparison, Measurement, summed
-from proxy.commands.bench.live_chat import ANSWER_TOKENS, LiveChat, tokens_ahead
+from proxy.commands.bench.live_chat import ANSWER_TOKENS, LiveChat, token_totals
 from proxy.commands.bench.marks import marked, new_mark
 from proxy.commands.bench.own_proxy import own_proxy
 from proxy.commands.bench.plan import Workload
@@ -36,7 +37,8 @@ class Comparer:
 
     async def compare(self, workload: Workload) -> Comparison:
         direct = await self._run(workload, "direct", self.engine, self._predictor())
-        async with own_proxy(self.settings if workload.live else _without_reading_ahead(self.settings)) as proxy:
+        needs_ahead = workload.live or self.engine.engine.info.profile.places_checkpoints
+        async with own_proxy(self.settings if needs_ahead else _without_reading_ahead(self.settings)) as proxy:
             through = await self._run(workload, "through Warmfront", proxy, _told_reuse)
         pairs = list(zip(direct, through, strict=True))
         answered = [(a, b) for a, b in pairs if isinstance(a, Measurement) and isinstance(b, Measurement)]
@@ -48,7 +50,8 @@ class Comparer:
 
     async def _run(self, workload: Workload, side: str, caller: Caller, predict: Predict) -> list[Measurement | str]:
         """Sends the workload to one side. Returns for each request its measurement, or why it was refused."""
-        mark, chat, before = new_mark(), LiveChat() if workload.live else None, (0, 0)
+        mark, chat = new_mark(), LiveChat() if workload.live else None
+        before: tuple[int, ...] = (0, 0, 0)
         results: list[Measurement | str] = []
         for number, unmarked in enumerate(workload.queries, 1):
             self.on_request(f"{workload.name}, {side}")
@@ -65,9 +68,11 @@ class Comparer:
                 sample = self._sample(query, exchange, predict)
                 if chat:
                     chat.answered(query, exchange)
-                    read, used = (0, 0) if caller is self.engine else await tokens_ahead(caller)
-                    sample = replace(sample, ahead_tokens=read - before[0], ahead_used_tokens=used - before[1])
-                    before = read, used
+                if caller is not self.engine:
+                    totals = await token_totals(caller)
+                    read, used, reused = map(sub, totals, before)
+                    cached, before = sample.cached_tokens and reused + used, totals
+                    sample = replace(sample, cached_tokens=cached, ahead_tokens=read, ahead_used_tokens=used)
                 results.append(sample)
         return results
 

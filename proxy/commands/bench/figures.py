@@ -14,7 +14,7 @@ class Measurement(Struct, frozen=True):
     rewritten: bool = False
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
-    """The cached tokens that the engine reported."""
+    """The cached tokens that the engine reported, less those that it had just read for a checkpoint."""
     predicted_reuse: float | None = None
     ahead_tokens: int = 0
     """The tokens that the engine read ahead in the pause before it."""

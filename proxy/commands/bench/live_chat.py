@@ -32,8 +32,11 @@ class LiveChat:
             self._history += [dialect.history(request)[-1], *answer]
 
 
-async def tokens_ahead(proxy: Caller) -> tuple[int, int]:
-    """The tokens that a Warmfront has read ahead so far, and how many of them were used."""
+async def token_totals(proxy: Caller) -> tuple[int, ...]:
+    """The tokens that a Warmfront has read ahead so far, those of them that were used, and those that were reused.
+
+    The last leave out what the engine counts as cached only because Warmfront had it read them.
+    """
     try:
         text = (await proxy.http.get("/metrics")).text
     except httpx.HTTPError:
@@ -42,4 +45,4 @@ async def tokens_ahead(proxy: Caller) -> tuple[int, int]:
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
             totals[sample.name] += int(sample.value)
-    return totals["warmfront_ahead_tokens_total"], totals["warmfront_ahead_used_tokens_total"]
+    return tuple(totals[f"warmfront_{name}_tokens_total"] for name in ("ahead", "ahead_used", "engine_cached"))

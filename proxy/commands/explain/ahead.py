@@ -1,6 +1,7 @@
 """Estimates reading ahead, with the decisions of serving and an engine that reads all that is wanted in each pause."""
 
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from proxy.commands.explain.engine import EngineModel
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.report import AheadReport
 from proxy.config.models import ModelOptions
+from proxy.conversations.linking import Link
 from proxy.dialects.registry import CHAT
 from proxy.engines.info import Retention
 from proxy.engines.prefix_cache import PrefixCache, as_read
@@ -52,7 +54,7 @@ class AheadRun:
 
     def serve(self, logged: Logged, returned: list[Json], setup: Setup, forwarded: Forwarded) -> None:
         """`returned` is the answer as a later request brings it back, if one does."""
-        self.report.waited += self._read(logged._replace(request=forwarded.request), setup)
+        self.report.waited += self._read(logged._replace(request=forwarded.request), setup, forwarded.plan.link)
         self._now += 1
         if not setup.reads_ahead or (dialect := logged.dialect) is None:
             return
@@ -82,9 +84,10 @@ class AheadRun:
             self._planner.preview, parsed.scope, policy=setup.policy, approvals=setup.approvals(parsed.scope)
         )
 
-    def _read(self, logged: Logged, setup: Setup) -> int:
+    def _read(self, logged: Logged, setup: Setup, link: Link[Any] | None = None) -> int:
         prompt = logged.dialect.prompt(logged.request) if logged.dialect else None
-        return self._engine.read(setup.model, prompt, setup.engine, logged.answer).prefill if prompt else 0
+        link = link if setup.reads_ahead else None
+        return self._engine.read(setup.model, prompt, setup.engine, logged.answer, link).prefill if prompt else 0
 
 
 def _answers(dialect: Dialect, request: Json, logged: Logged, returned: list[Json]) -> dict[str, Answer]:

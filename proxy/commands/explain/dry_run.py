@@ -139,5 +139,6 @@ class DryRun:
             request = wire.overlay(request, dialect.apply(request, plan.rewrite))
             prompt = prompt.after(plan.rewrite)
         actions = (*normalizer.actions, *plan.rewrite.actions) if is_on else ()
-        cost = self._engine.read(setup.model, prompt, setup.engine, logged.answer)
+        link = plan.link if setup.reads_ahead else None
+        cost = self._engine.read(setup.model, prompt, setup.engine, logged.answer, link)
         return Forwarded(replace(plan, applied=is_on), actions, cost, request, normalized)

@@ -99,6 +99,15 @@ def test_a_recorded_engine_with_one_slot_reads_more(report):
     assert (in_slot["prefill_tokens"], in_slot["avoidable"]) == (pytest.approx(in_slot["prefill"] / 2, abs=1), 0)
 
 
+def test_the_checkpoints_that_serving_would_place_count(report, tmp_path):
+    record = json.loads((RECORDS / "recording-v2.jsonl").read_text().splitlines()[0])
+    log = lines({**record, "body": chat(RULES, f"{number} " * 1500)} for number in range(6))
+    (config := tmp_path / "warmfront.yaml").write_text('ahead: "off"')
+    placed, unplaced = report(log), report(log, "--config", config)
+    assert placed["before"]["prefill"] == unplaced["after"]["prefill"] == placed["before"]["characters"]
+    assert placed["before"]["prefill"] - placed["after"]["prefill"] == pytest.approx(5 * len(RULES), rel=0.05)
+
+
 def test_the_engine_holds_its_answer_whether_or_not_the_log_has_it(report):
     first, second = chat("", "Hi"), chat("", "Hi", RULES, "Thanks")
     logged = {"path": CHAT, "body": first, "reply": message("assistant", RULES)}
