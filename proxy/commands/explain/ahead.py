@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.ahead.backlog import Backlog
+from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.exchange import Answer, Exchange, answer_forms, forms_of_messages, is_harmless
 from proxy.ahead.forecast import Forecast, Target
 from proxy.ahead.habits import last_answer
@@ -45,7 +45,9 @@ class AheadRun:
             self._forecast.update(backlog, job, self._setups[job.parsed.scope].template)
         if any(turn.role == "tool" for turn in prompt.turns[last_answer(prompt.turns)[1] :]):
             return
-        while job := backlog.next(self._now):
+        done: list[Job] = []  # jobs that take each other's slot would be read without end
+        while (job := backlog.next(self._now)) and job not in done:
+            done.append(job)
             prefix = Logged(job.prefix.request, job.parsed.dialect)
             self.report.read += self._read(prefix, self._setups[job.parsed.scope])
             cache = self._cache_of(job.parsed.scope.model)
