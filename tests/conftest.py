@@ -40,7 +40,7 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def finished_reviews(monkeypatch):
     """A request with a new text waits for its review, however slow the machine is."""
     monkeypatch.setattr("proxy.rewrite.service.LEAST_WAIT", 60)

@@ -31,8 +31,6 @@ from tests.rewrite.traffic import (
 )
 from tests.traits import templates
 
-pytestmark = pytest.mark.usefixtures("finished_reviews")
-
 CLOCKED = Client([CLOCK, RULES])
 ADMIN = {"authorization": "Bearer admin-token-of-the-test"}
 

@@ -11,8 +11,6 @@ from testkit.proxy import each_worker
 from testkit.serving import eventually
 from tests.rewrite.traffic import RULES, context_of, dialogue, message, system_of
 
-pytestmark = pytest.mark.usefixtures("finished_reviews")
-
 TOKEN = "admin-token-of-the-test"
 ADMIN = {"authorization": f"Bearer {TOKEN}"}
 TITLE = "You help members borrow things, from the atlas on."

@@ -6,18 +6,10 @@ import pytest
 
 from proxy.model import wire
 from proxy.model.body import RequestBody
-from proxy.rewrite import service
 from proxy.tokens.rendering import render_raw
 from testkit.proxy import CHAT
 
 RULES = "\n\n".join(f"Answer each question about shelf {number} with care, and be brief." for number in range(40))
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """A request waits for its review however busy the machine is."""
-    monkeypatch.setattr(service, "LEAST_WAIT", 30)
-    monkeypatch.setattr(service, "MAX_WAIT", 30)
 
 
 def send(proxy, system, question):
