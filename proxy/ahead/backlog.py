@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.ahead.predict import LEAST_GAIN, Prediction, Prefix
+from proxy.ahead.positions import rendered_before
+from proxy.ahead.predict import LEAST_GAIN, PLACEHOLDER, Prediction, Prefix
 from proxy.engines.prefix_cache import SIMILAR_SHARE, Held, PrefixCache, Sender
 from proxy.engines.resuming import ANY_DEPTH
 from proxy.model.request import ParsedRequest
@@ -42,6 +43,8 @@ class Job:
     is_static: bool = False
     """True for an application's fixed prefix, with which its next conversation will open."""
     failed: bool = False
+    is_saved: bool = False
+    """True once it is settled whether the prefix goes to a file."""
 
     @property
     def size(self) -> int:
@@ -50,6 +53,13 @@ class Job:
     @property
     def pays(self) -> bool:
         return not self.prediction.application.score.barred if self.is_static else self.prediction.pays
+
+    def cut(self, whole: bytes) -> bytes:
+        """The rendering of the prefix, given that of its request. Empty if it cannot be found there."""
+        if not self.prefix.unknown:
+            return rendered_before(b"".join(self.prediction.held), self.size, whole)
+        start, *rest = whole.rsplit(PLACEHOLDER.encode(), self.prefix.unknown)
+        return start if rest else b""
 
     def needed_by(self, parts: Parts) -> int:
         """How much of what was read ahead is in a request."""
@@ -125,6 +135,11 @@ class Backlog:
             return False
         rivals = (other for other in self.jobs if other.model == job.model and not other.is_static)
         return any(other.prediction.likelihood(now) > prediction.likelihood(now) for other in rivals)
+
+    def is_latest_that_pays(self, job: Job) -> bool:
+        """Whether only side requests have come after its conversation."""
+        paying = (other for other in reversed(self.jobs) if other.prediction.pays and not other.is_static)
+        return next(paying, job).prediction is job.prediction and not job.is_static
 
     def take_used(self, parsed: ParsedRequest, parts: Parts) -> int:
         """The tokens that were read ahead and that this request has. Each is counted once."""

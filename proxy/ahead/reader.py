@@ -15,7 +15,7 @@ from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.checkpoints import Checkpoint
 from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.positions import first, line_start, rendered_before
-from proxy.ahead.predict import LIFETIME, PLACEHOLDER
+from proxy.ahead.predict import LIFETIME
 from proxy.ahead.raw import NoRawPrompts, RawPrompts, Read
 from proxy.dialects.as_chat import is_converted
 from proxy.dialects.shapes import decode_object
@@ -172,6 +172,7 @@ class Reader:
             job.failed = True
             return
         work = self.work(PURPOSE, job.model, Priority.PAUSE, job.parsed, on_any_server=on_any_server)
+        work.may_reload = self.backlog.is_latest_that_pays(job)
         rendering = await self._rendering(job) if self._can_read_raw(job.parsed) else b""
         try:
             async with self.queue.turn(work) as turn:
@@ -206,12 +207,7 @@ class Reader:
 
     async def _rendering(self, job: Job) -> bytes:
         if job.rendering is None:
-            whole = await self._render(job, job.prefix.request)
-            if job.prefix.unknown:
-                start, *rest = whole.rsplit(PLACEHOLDER.encode(), job.prefix.unknown)
-                job.rendering = start if rest else b""
-            else:
-                job.rendering = rendered_before(b"".join(job.prediction.held), job.size, whole)
+            job.rendering = job.cut(await self._render(job, job.prefix.request))
         return job.rendering
 
     async def _render(self, job: Job, request: Json) -> bytes:

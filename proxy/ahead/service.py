@@ -17,6 +17,8 @@ from proxy.ahead.forecast import Forecast, Target
 from proxy.ahead.predict import LIFETIME, Application, Preview, client_of
 from proxy.ahead.reader import Counters, Reader
 from proxy.ahead.requests import OpenRequests
+from proxy.ahead.saved_files import SavedFiles
+from proxy.ahead.saved_slots import SavedSlots, SlotCounters
 from proxy.ahead.score import POPULAR_FROM
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
@@ -47,12 +49,15 @@ class Watched:
 
     reader: Reader
     requests: OpenRequests
+    saved: SavedSlots
     finished: deque[tuple[float, FinishedExchange]] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
     """Each with the time at which it ended."""
     latest: dict[str, int] = field(default_factory=dict)
     """By model, the `id` of the last request, until that is known to have left a prediction."""
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     since: float = 0
+    unloaded: set[str] = field(default_factory=set)
+    """The models that were last seen so."""
 
 
 class ReadAhead:
@@ -65,6 +70,7 @@ class ReadAhead:
         traits: ModelTraits,
         sender: EngineSender,
         store: Store,
+        state: Store,
         metrics: Metrics,
     ) -> None:
         self._settings, self._fleet, self._rewriter = settings, fleet, rewriter
@@ -78,16 +84,21 @@ class ReadAhead:
         self._open: dict[int, OpenRequests] = {}
         """Where each request is that was prepared, by its `id`."""
 
+        slot_counters = SlotCounters(metrics)
+
         def watch(engine: Engine) -> Watched:
             reader, predictor = Reader(queues[engine], sender, traits, self._counters), self._forecast.predictor
-            return Watched(reader, OpenRequests(reader, predictor, self._counters, settings.timeouts.first_byte))
+            saved = SavedSlots(reader, SavedFiles(state, engine.name, metrics), settings.saved_slots, slot_counters)
+            return Watched(reader, OpenRequests(reader, predictor, self._counters, settings.timeouts.first_byte), saved)
 
         self._engines = PerEngine(queues, watch)
 
     async def prepare(self, request: EngineRequest, model_label: str) -> EngineRequest:
         parsed, engine, watched = request.parsed, request.engine, self._engines[request.engine]
+        await watched.saved.wait()
         if not self._is_on or parsed.head.method != "POST" or not (model := _own_name(engine, parsed)):
             return request
+        await self._use_files(watched, request)
         if parsed.dialect or not parsed.understood:
             watched.latest[model] = id(parsed)
         if request.prepared and (used := watched.reader.backlog.take_used(parsed, request.prepared.parts)):
@@ -105,6 +116,18 @@ class ReadAhead:
                 self._counters.unplaced.report(type(error).__name__)
         return request
 
+    async def _use_files(self, watched: Watched, request: EngineRequest) -> None:
+        """Save what the request is about to unload, and restore what it needs."""
+        if watched.saved.may_swap(request.parsed):
+            try:
+                while watched.finished:
+                    self._take(watched, *watched.finished.popleft())
+            except Exception as error:
+                self._counters.fault.report(type(error).__name__)
+            await watched.saved.save_before_swap(request.parsed)
+        if request.prepared and self._applies(request.engine, request.parsed):
+            await watched.saved.restore_for(request.parsed, request.prepared.parts)
+
     def answering(self, request: EngineRequest) -> None:
         self._engines[request.engine].requests.answering(request.parsed)
 
@@ -121,12 +144,15 @@ class ReadAhead:
     def observe(self, exchange: FinishedExchange) -> None:
         watched = self._engines[exchange.engine]
         watched.requests.observe(exchange)
+        watched.saved.observe(exchange)
         if self._is_on and exchange.answer and self._applies(exchange.engine, exchange.parsed):
             watched.finished.append((time.monotonic(), exchange))
             watched.woken.set()
 
     def forget(self, purge: Purge) -> None:
         self._forget(purge.covers)
+        for watched in self._engines.values():
+            watched.saved.forget(purge)
 
     async def run(self) -> None:
         if not self._is_on:
@@ -152,6 +178,8 @@ class ReadAhead:
                 has_news = watched.finished or self._forecast.outdated(backlog) or _uncompared(backlog)
                 if not (has_news or backlog.next(time.monotonic())):
                     watched.woken.clear()
+                    if await watched.saved.tend():
+                        continue
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TICK_SECONDS):
                             await watched.woken.wait()
@@ -162,7 +190,7 @@ class ReadAhead:
                     continue
                 if job := _uncompared(backlog):
                     await reader.compare_renderings(job)
-                elif job := backlog.next(time.monotonic()):
+                elif (job := backlog.next(time.monotonic())) and not await watched.saved.restore_in_pause(job):
                     await reader.read(job, on_any_server=self._mode(job.parsed) == "on")
             except Exception as error:
                 backlog.drop(lambda _: True)
@@ -181,9 +209,14 @@ class ReadAhead:
         if watched.since != engine.info.since:
             watched.since = engine.info.since
             backlog.jobs = self._static_jobs(watched.reader)
+        if not (engine.limiter.load or watched.finished):  # the request that brings a model back comes first
+            unloaded = {name for name, facts in engine.info.models.items() if not facts.loaded}
+            if back := watched.unloaded - unloaded:
+                backlog.jobs += self._static_jobs(watched.reader, back)
+            watched.unloaded = unloaded
 
-    def _static_jobs(self, reader: Reader) -> list[Job]:
-        """The most used system texts and tools, for an engine that has restarted or joined."""
+    def _static_jobs(self, reader: Reader, models: set[str] | None = None) -> list[Job]:
+        """The most used system texts and tools, for an engine that has restarted or joined, or for these models."""
         engine, jobs = reader.engine, []
         for application, job in sorted(self._popular.items(), key=lambda item: -item[0].score.answers):
             parsed, model = job.parsed, _own_name(engine, job.parsed)
@@ -191,6 +224,8 @@ class ReadAhead:
             if not (
                 model and is_served and application.score.answers >= POPULAR_FROM and self._applies(engine, parsed)
             ):
+                continue
+            if models is not None and model not in models:
                 continue
             if prefix := job.prediction.without_history(reader.template(parsed.scope.model), self._preview(parsed)):
                 jobs.append(Job(job.prediction, prefix, parsed, model, job.label, job.sender, is_static=True))

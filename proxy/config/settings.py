@@ -32,7 +32,7 @@ from proxy.config.sites import Hosts, Origins, one_or_many
 from proxy.config.tenants import TenantOptions
 from proxy.config.tokens import TokenOptions
 from proxy.config.upstream import Limits, Timeouts, UpstreamOptions
-from proxy.config.values import Size, check_literal
+from proxy.config.values import Bytes, Size, check_literal
 from proxy.config.variables import NESTING, PREFIX, Variables, overlay
 
 
@@ -70,6 +70,8 @@ class Settings(BaseSettings, Options):
     """Further request headers that say nothing of the caller or the model, and so stay out of the cache key."""
     ahead: AheadMode = "auto"
     """Whether an idle engine reads each conversation's next prefix. `auto` means on recognised engines only."""
+    saved_slots: Bytes = ByteSize(10**10)
+    """What llama.cpp may keep of a model in its `--slot-save-path`, and write there in an hour. 0 turns that off."""
     tokenizer: str | None = None
     """The tokenizer of every model that has none of its own."""
 

@@ -4,8 +4,8 @@ Each loads any model that a call names, and may unload another for it. So Warmfr
 and the router's `autoload=false` makes sure of it. llama-swap has no such flag, so each call asks `/running` first.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from urllib.parse import quote, urlencode
 
@@ -83,6 +83,22 @@ class Front:
         self._ask, self._has_requests = ask, has_requests
         self.wanted: str | None = None
         """The model of the latest request, by the engine's own name."""
+        self._holds_requests = False
+
+    @contextmanager
+    def holding_requests(self) -> Iterator[None]:
+        """For as long as the caller keeps new requests from being sent."""
+        self._holds_requests = True
+        try:
+            yield
+        finally:
+            self._holds_requests = False
+
+    def loading_target(self, info: EngineInfo, model: str) -> str:
+        """A page that answers once the model is loaded or awake. It is only for a request that is about to do that."""
+        if info.front == "llama-swap":
+            return f"/upstream/{quote(model)}/props"
+        return f"/slots?{urlencode({'model': model})}"
 
     async def target(self, info: EngineInfo, model: str, path: str, *, posts: bool = False) -> str | None:
         """Where a call for llama.cpp's `path` goes. None if it might load the model."""
@@ -116,7 +132,7 @@ class Front:
         """llama-swap serves calls in their order, so one that follows a request for another model would swap back."""
         states = await _running(self._ask) or {}
         is_settled = states.get(model) == "ready" and set(states.values()) == {"ready"}
-        return is_settled and (self.wanted in (model, None) or not self._has_requests())
+        return is_settled and (self.wanted in (model, None) or self._holds_requests or not self._has_requests())
 
 
 def _as_now(facts: ModelFacts, is_loaded: bool) -> ModelFacts:
@@ -131,8 +147,8 @@ def _with_props(info: EngineInfo, facts: ModelFacts, response: BufferedResponse)
     if not (slots := as_count(props.get("total_slots"))):  # llama-swap can run any server
         return facts
     context_length = as_count(as_object(props.get("default_generation_settings")).get("n_ctx")) or None
-    if info.front == "llama-swap":
-        facts = replace(facts, revision=digest(repr([props.get("model_path"), props.get("chat_template")])))
+    files = digest(repr([props.get(name) for name in ("model_path", "chat_template", "build_info")]))
+    facts = replace(facts, files=files, revision=files if info.front == "llama-swap" else facts.revision)
     return replace(facts, slots=slots, context_length=context_length, loaded=props.get("is_sleeping") is not True)
 
 

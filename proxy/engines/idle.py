@@ -59,6 +59,8 @@ class Work:
     """True if the settings allow calls to a server that may be someone else's."""
     seconds: float = CALL_SECONDS
     """The longest that a call may take."""
+    may_reload: bool = False
+    """True if Ollama may load the model again as `like` had it, after a request with other options."""
     unanswered: bool = False
     """Set while a call is open. It stays set if that call is cancelled or fails."""
 
@@ -179,9 +181,13 @@ class IdleQueue:
 
     def accepts(self, purpose: str, model: str) -> bool:
         """Whether a turn is worth asking for. This asks the engine nothing."""
-        backoff = self._backoffs.get((purpose, model))
         is_loaded = self._ollama.knows(model) if self._is_ollama else self._is_listed_as_loaded(model)
-        return self.engine.up and is_loaded and (backoff is None or time.monotonic() >= backoff.until)
+        return self.engine.up and is_loaded and self.is_rested(purpose, model)
+
+    def is_rested(self, purpose: str, model: str) -> bool:
+        """False while such work pauses after a failure."""
+        backoff = self._backoffs.get((purpose, model))
+        return backoff is None or time.monotonic() >= backoff.until
 
     async def until_idle(self) -> float:
         """Wait until this process has no request on the engine. Returns since when that is so."""
@@ -253,6 +259,7 @@ class IdleQueue:
         work.unanswered = False
         if response.status == 200:
             turn.backoff.succeed()
+            self._ollama.confirm_reload()
         return Reply(buffered, time.monotonic() - call.started)
 
     # Giving way
@@ -317,7 +324,9 @@ class IdleQueue:
             if self._is_ollama:
                 if self._for_command:
                     await self._ollama.adopt(work.model)
-                body = body.edited(await self._ollama.unchanged(work.model, body.fields, work.like))
+                body = body.edited(
+                    await self._ollama.unchanged(work.model, body.fields, work.like, may_reload=work.may_reload)
+                )
             elif gives_way and not is_busy:
                 is_busy = await has_work(engine, work.model, work.headers)
             elif is_for_request and not work.on_any_server and self._shown_since != engine.info.since:

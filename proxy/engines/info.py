@@ -114,6 +114,8 @@ class ModelFacts:
     """Equal for the models that Ollama serves from one runner, and so from one prefix cache. Empty if unknown."""
     slots: int | None = None
     """Those of the llama.cpp that serves it, if each model has its own."""
+    files: str = ""
+    """A digest of the model's file, the template and the build that it showed last."""
     started: str = ""
     """Differs after each start of that llama.cpp, if it shows that. Empty until it has been asked."""
 

@@ -44,6 +44,9 @@ class OllamaLoads:
         self._engine = engine
         self._loads: LRUCache[str, Load] = LRUCache(MAX_RUNNERS)
         self._latest: Load | None = None
+        self._replaced: Load | None = None
+        """The options that the latest request's have taken the place of."""
+        self._reloading: Load | None = None
         self._used_at = 0.0
 
     def sent(self, parsed: ParsedRequest) -> None:
@@ -51,6 +54,10 @@ class OllamaLoads:
         if not parsed.scope.model or parsed.head.path == "/api/show":
             return
         runner, asked = self._runner(parsed.scope.model), _asked_by(parsed)
+        before, self._replaced, self._reloading = self._loads.get(runner or ""), None, None
+        if before and asked and before.is_confirmed and before.options != asked.options:
+            self._replaced = before
+            self._engine.prefix_cache(parsed.scope.model).forget(lambda _: True)
         if runner is None or asked is None:
             self._loads.pop(runner or "", None)
         elif not _is_same(self._loads.get(runner), asked):
@@ -61,6 +68,11 @@ class OllamaLoads:
         if (load := self._load(parsed.scope.model)) and _is_same(load, _asked_by(parsed)):
             load.is_confirmed = True
         self.used(parsed.scope.model)
+
+    def confirm_reload(self) -> None:
+        """A call of Warmfront's own was answered."""
+        if self._reloading:
+            self._reloading.is_confirmed, self._reloading = True, None
 
     def used(self, model: str) -> None:
         """This process has moved the model's time of expiry."""
@@ -91,7 +103,9 @@ class OllamaLoads:
             keep_alive = -1 if as_text(shown.get("expires_at")) >= FOR_EVER else UNSET
             self._loads[runner] = Load({"num_ctx": context} if context else {}, keep_alive, is_confirmed=True)
 
-    async def unchanged(self, model: str, request: Json, like: ParsedRequest | None) -> Changes:
+    async def unchanged(
+        self, model: str, request: Json, like: ParsedRequest | None, *, may_reload: bool = False
+    ) -> Changes:
         """The edits with which a request leaves the model as it is. Raises `Unavailable` or `Failure`."""
         runner, load = self._runner(model) or "", self._load(model)
         shown = (await self._running()).get(runner)
@@ -102,7 +116,11 @@ class OllamaLoads:
             del self._loads[runner]
             raise Busy("someone else has used the model") if shown else NotLoaded("the model is not loaded")
         if like and ((asked := _asked_by(like)) is None or asked.options != load.options):
-            raise NotLoaded("the model is loaded with other options")
+            if not (may_reload and asked and self._replaced and asked.options == self._replaced.options):
+                raise NotLoaded("the model is loaded with other options")
+            load = self._loads[runner] = self._latest = self._reloading = asked
+            self._replaced = None  # once for each request
+            self._engine.prefix_cache(model).forget(lambda _: True)
         if like and not is_ollama_path(like.head.path):
             return {}
         options = {**as_object(request.get("options")), **load.options}

@@ -66,6 +66,11 @@ def llamacpp_standin(kind: str, *arguments: object, port: int | None = None) -> 
     return _llama_server(["-m", standin(kind), "-a", "m", "-t", 1, *arguments], port)
 
 
+def llamacpp_router(models: Path, *arguments: object, port: int | None = None) -> AbstractContextManager[Server]:
+    """llama.cpp as a router for the GGUF files in a folder, one of which is loaded at a time."""
+    return _llama_server(["--models-dir", models, "--models-max", 1, "-t", 1, *arguments], port)
+
+
 def llamacpp_embeddings(port: int | None = None) -> AbstractContextManager[Server]:
     return _llama_server(["-m", MINILM_GGUF, "-a", "minilm", "--embeddings"], port)
 

@@ -127,6 +127,17 @@ def test_a_chat_that_the_probe_has_displaced_is_read_again(ollama, start_proxy, 
     )
 
 
+@pytest.mark.parametrize("is_side_request", [True, False])
+def test_only_after_a_side_request_is_the_model_loaded_again_for_a_chat(ollama, start_proxy, is_side_request):
+    proxy, options = start_proxy(upstream=ollama.engine.url, ahead="auto"), {"num_ctx": 1024}
+    say(proxy, options=options)
+    text = f"Give this a title: {SYSTEM}" if is_side_request else "Hello"
+    proxy.http.post("/api/chat", json={"model": "m", "messages": [{"role": "user", "content": text}]})
+    until(lambda: len(ollama.loads) == 2 + is_side_request)
+    pause()
+    assert ollama.loads == [options, {"num_ctx": DEFAULT_CONTEXT}, *[options] * is_side_request]
+
+
 def test_a_request_without_a_lifetime_leaves_the_earlier_one(ollama, start_proxy):
     ollama.use(keep_alive=-1)
     proxy = start_proxy(upstream=ollama.engine.url)

@@ -5,11 +5,13 @@ from zlib import crc32
 
 import pytest
 
+from proxy.ahead.saved_files import Content, SavedFile, SavedFilesRecord
 from proxy.cache.completions import Completion
 from proxy.cache.marks import Joined, Mark
 from proxy.cache.purges import PurgeLog
 from proxy.engines.routing import Route
 from proxy.model.outcome import Usage
+from proxy.prompt.parts import Scope
 from proxy.server.status.ledger import Line, Totals
 from proxy.store.base import Purge
 from proxy.store.records import RecordDecoder
@@ -28,6 +30,15 @@ RECORDS = {
     "purges-v1": PurgeLog({"0f": Purge("a1", None), "1e": Purge(None, "smol")}),
     "response-v1": Owner("a1", "http://gpu-1:8000"),
     "route-v1": Route("http://gpu-1:8000"),
+    "saved-files-v1": SavedFilesRecord(
+        {
+            "warmfront-0f.bin": SavedFile(
+                "m",
+                9000,
+                Content(Scope("a1", "m"), "1e", {7: -0.5}, 80, (3, 5), 20, False, 0.25, None, "2d", 1798200000.5),
+            )
+        }
+    ),
     "savings-v1": Totals(1798200000.5, {"requests": 9, "cache_seconds": 1.5}, [Line("a1", "smol", "0f", 7, 900, 2.5)]),
     "tenant-v1": Mark(),
 }

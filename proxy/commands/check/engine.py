@@ -15,9 +15,12 @@ from proxy.commands.check.tokenizer import compare_tokenizer
 from proxy.config.settings import Settings
 from proxy.config.upstream import UpstreamOptions
 from proxy.dialects.registry import OLLAMA_CHAT
+from proxy.engines.engine import Engine
+from proxy.engines.idle import IdleQueue, Work
 from proxy.engines.info import EngineInfo
 from proxy.engines.ollama_loads import OllamaLoads
-from proxy.engines.own_calls import Unavailable
+from proxy.engines.own_calls import Priority, Unavailable
+from proxy.engines.slot_files import can_save
 from proxy.model.errors import Failure
 from proxy.model.wire import overlay
 
@@ -69,6 +72,15 @@ async def _as_loaded(loads: OllamaLoads, query: Query, model: str) -> Query:
     return query
 
 
+async def _saved_slots(engine: Engine, model: str) -> Finding:
+    with suppress(Unavailable):
+        await engine.refresh()  # the chat may have loaded the model
+        async with IdleQueue(engine, for_command=True).turn(Work("slots", model, Priority.AT_ONCE)) as turn:
+            if await can_save(turn):
+                return ok("It can save slots, so long conversations come back after a restart or a swap.")
+    return ok("It saves no slots. With --slot-save-path FOLDER, long conversations outlive its restarts and swaps.")
+
+
 def _model_names(upstream: UpstreamOptions, settings: Settings, info: EngineInfo) -> Iterator[Finding]:
     if missing := [name for name in upstream.models if not info.model(name)]:
         yield fault(f"It does not serve {listed(missing)}.", "Load that, or correct `models` of this upstream.")
@@ -93,6 +105,8 @@ async def _check_answers(caller: Caller, settings: Settings, tokenizers: Mapping
     yield ok(f"{printable(model)} answers a chat.")
     async for finding in check_prefix_cache(caller, model):
         yield finding
+    if info.profile.kind == "llamacpp" and settings.saved_slots:
+        yield await _saved_slots(caller.engine, model)
 
     if settings.tokenizer and info.model(model) not in map(info.model, own):
         own[model] = settings.tokenizer
