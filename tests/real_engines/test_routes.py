@@ -67,7 +67,7 @@ def agent_request(path, turn):
 @pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
 def test_llamacpp_keeps_an_agents_conversation_warm(llamacpp_tools, start_proxy, path):
     """Both APIs render to the same tokens, so the second test is spared the cold turns of the first."""
-    proxy = start_proxy(upstream=llamacpp_tools.url)
+    proxy = start_proxy(upstream=llamacpp_tools.url, rewrite={"mode": "full"})
     shares = []
     with Clients(proxy.url) as clients:
         for turn in range(6):
