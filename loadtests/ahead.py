@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scripts.testbed import engines, programs
 from scripts.testbed.servers import free_port, running
-from testkit import prose
+from testkit import processes, prose
 
 KINDS = ("window", "title", "clock", "retrieved")
 TOPICS = ("a lighthouse", "a harbour", "an old train", "a market", "a storm", "a library", "a bakery", "a bridge")
@@ -87,9 +87,7 @@ def only_new_message(engine: openai.OpenAI, request: Messages) -> float:
 
 @contextmanager
 def warmfront(upstream: str, ahead: str, *flags: str) -> Iterator[str]:
-    port = free_port()
-    serve = [sys.executable, "-m", "proxy", "serve", "--upstream", upstream, "--port", port, *flags]
-    with running(serve, port, "/readyz", {"WARMFRONT_AHEAD": ahead}) as proxy:
+    with processes.warmfront("--upstream", upstream, *flags, ahead=ahead) as proxy:
         yield proxy.url
 
 

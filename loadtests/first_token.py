@@ -13,8 +13,7 @@ from time import perf_counter
 import openai
 
 from scripts.testbed import engines
-from scripts.testbed.servers import free_port, running
-from testkit import prose
+from testkit import processes, prose
 
 CHARACTERS = 8600
 DIRECT_REQUESTS, PROXIED_REQUESTS = 2, 10
@@ -53,9 +52,7 @@ def main() -> None:
     with engines.ollama() as ollama:
         ask(openai.OpenAI(base_url=f"{ollama.url}/v1", api_key="unused"), "Be brief.", "Hello.")  # loads the model
         direct = min(series("direct", ollama.url, DIRECT_REQUESTS))
-        port = free_port()
-        serve = [sys.executable, "-m", "proxy", "serve", "--upstream", ollama.url, "--port", port]
-        with running(serve, port, "/readyz") as proxy:
+        with processes.warmfront("--upstream", ollama.url) as proxy:
             warm = series("Warmfront", proxy.url, PROXIED_REQUESTS)[WARM_FROM - 1 :]
     print(f"The fastest direct request took {direct / median(warm):.1f} times as long as the median one through")
     print(f"Warmfront from request {WARM_FROM} on, and {direct / max(warm):.1f} times as long as the slowest of those.")

@@ -1,16 +1,15 @@
 import gc
 import os
 import secrets
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from testkit import topologies
 from testkit.engine import ScriptedEngine
 from testkit.proxy import in_process, in_thread
-from testkit.redis_server import RedisServer
 
 
 def pytest_collection_finish():
@@ -93,12 +92,7 @@ def start_command(stack):
 
 @pytest.fixture
 def start_redis(stack):
-    def start(*arguments, **options):
-        server = RedisServer(stack.enter_context(tempfile.TemporaryDirectory()), *arguments, **options).start()
-        stack.callback(server.stop)
-        return server
-
-    return start
+    return lambda *arguments, **options: stack.enter_context(topologies.redis_server(*arguments, **options))
 
 
 @pytest.fixture

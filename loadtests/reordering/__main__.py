@@ -17,7 +17,7 @@ import openai
 from loadtests.reordering.job import Job
 from loadtests.reordering.passages import retrieval
 from loadtests.reordering.tickets import classification
-from scripts.testbed.servers import free_port, running
+from testkit import processes
 
 MOST_LOSS = 3.0  # percentage points
 JOBS = {"template": (classification, "keep"), "documents": (retrieval, "order")}
@@ -79,7 +79,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
-    options, port = parse_options(), free_port()
+    options = parse_options()
     make, documents = JOBS[options.job]
     job = make(options.seed)
     job = job._replace(cases=job.cases[: options.cases])
@@ -87,11 +87,11 @@ def main() -> int:
     upstream = options.upstream.rstrip("/").removesuffix("/v1")
     engine = openai.OpenAI(base_url=f"{upstream}/v1", api_key="none", max_retries=0)
     model = options.model or engine.models.list().data[0].id
-    serve = [sys.executable, "-m", "proxy", "serve", "--upstream", upstream, "--port", port, "--cache", "off"]
     mode = "full" if job.rewrite == "user-template" else "system-only"  # a user message moves only with approval
-    env = {"WARMFRONT_REWRITE__DOCUMENTS": documents, "WARMFRONT_REWRITE__MODE": mode}
-    with running(serve, port, "/healthz", env=env):
-        front = engine.with_options(base_url=f"http://127.0.0.1:{port}/v1")
+    with processes.warmfront(
+        "--upstream", upstream, cache="off", rewrite={"documents": documents, "mode": mode}
+    ) as proxy:
+        front = engine.with_options(base_url=f"{proxy.url}/v1")
         replies(front, model, job.lessons, limit=1)
         proxied = replies(front, model, prompts, job.answer_tokens)
     direct = replies(engine, model, prompts, job.answer_tokens)

@@ -1,7 +1,6 @@
 """One run. The seed fixes each client's requests and each sequence of faults, though not how they interleave."""
 
 import random
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -16,6 +15,7 @@ from testkit import wire
 from testkit.faults.engines import TENANT_HEADER, FaultyEngine, Ledger
 from testkit.proxy import Proxy
 from testkit.redis_server import RedisServer
+from testkit.topologies import redis_server
 
 TENANTS = ("red", "green", "blue")
 QUESTIONS = [f"question {number}" for number in range(3)]
@@ -58,8 +58,7 @@ def run(
     """Send requests until `is_enough(report, seconds so far)`."""
     report, over = Report(), threading.Event()
     with ExitStack() as stack:
-        redis = RedisServer(stack.enter_context(tempfile.TemporaryDirectory())).start()
-        stack.callback(redis.stop)
+        redis = stack.enter_context(redis_server())
         engines = [FaultyEngine(kind, report.ledger, seed) for kind in ("vllm", "sglang", "ollama")]
         for engine in engines:
             stack.callback(engine.server.start().stop)
