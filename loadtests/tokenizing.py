@@ -17,7 +17,7 @@ from proxy.prompt.parts import Scope
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
 from proxy.tokens.encoder import Encoder
-from proxy.tokens.engine_call import UNKNOWN_MODEL, EngineCall, ServedModel
+from proxy.tokens.engine_call import UNKNOWN_MODEL, EngineCall, TargetModel
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.service import TokenService
 from proxy.tokens.tokenizer import Tokenizer, load
@@ -34,7 +34,7 @@ def as_received(messages: list[Json]) -> Json:
 
 
 def engine_call(request: Json) -> EngineCall:
-    model = ServedModel("engine", EngineInfo(VLLM), UNKNOWN_MODEL, None, {}, None, "model", PrefixCache(VLLM.retention))
+    model = TargetModel("engine", EngineInfo(VLLM), UNKNOWN_MODEL, None, {}, None, "model", PrefixCache(VLLM.retention))
     return EngineCall(SCOPE, CHAT, request, CHAT.prompt(request), model)
 
 

@@ -34,7 +34,7 @@ MAX_WAITING_BYTES = 64 << 20
 TICKET_SECONDS = 3 * GENERATE_SECONDS  # outlasts the check that is under way, and the answer's own
 
 
-class Answer(NamedTuple):
+class FinishedAnswer(NamedTuple):
     """The arguments of `CompletionCache.store`, after the key."""
 
     head: Head
@@ -44,7 +44,7 @@ class Answer(NamedTuple):
 
 class _Waiting(NamedTuple):
     key: str
-    answer: Answer
+    answer: FinishedAnswer
     model: str
     credentials: Mapping[str, str]
     ticket: str
@@ -75,7 +75,12 @@ class Vetting:
         self._unconfirmed = metrics.degradation("answer_unconfirmed", "answers that may be aborted are not cached")
 
     async def offer(
-        self, key: CompletionKey, answer: Answer, parsed: ParsedRequest, engine: Engine, count: PromptCount | None
+        self,
+        key: CompletionKey,
+        answer: FinishedAnswer,
+        parsed: ParsedRequest,
+        engine: Engine,
+        count: PromptCount | None,
     ) -> bool:
         """Store the answer now, later or never. Return True if now. `count` is given if only it can rule out a cut."""
         route = parsed.dialect.name if parsed.dialect else ""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from proxy.cache.keys import CompletionKey
 from proxy.cache.revalidation import Revalidator
-from proxy.cache.vetting import Answer, Vetting
+from proxy.cache.vetting import FinishedAnswer, Vetting
 from proxy.config.upstream import Timeouts
 from proxy.engines.dispatch import AdmittedResponse, Dispatcher
 from proxy.engines.engine import Engine
@@ -31,7 +31,7 @@ from proxy.rewrite.service import Rewriter
 from proxy.telemetry.reporter import Reporter
 from proxy.tenants.ownership import Ownership
 from proxy.tenants.quotas import Quotas
-from proxy.tokens.prediction import Prediction
+from proxy.tokens.prediction import ReusePrediction
 from proxy.tokens.service import TokenService
 
 
@@ -170,7 +170,7 @@ class Forwarder:
             engine.limiter.leave()
             self.ahead.ended(parsed)
 
-    async def _accepted(self, sent: EngineRequest, trace: UpstreamTrace) -> Prediction | None:
+    async def _accepted(self, sent: EngineRequest, trace: UpstreamTrace) -> ReusePrediction | None:
         """Count the rewrite, and predict how much of the prompt the engine had cached."""
         self.reporter.rewrite(trace)
         return None if sent.prepared is None else await self.tokens.accepted(sent.prepared, was_cut=sent.was_cut)
@@ -179,7 +179,7 @@ class Forwarder:
         self,
         sent: EngineRequest,
         outcome: Outcome,
-        prediction: Prediction | None,
+        prediction: ReusePrediction | None,
         chunk: ResponseChunk,
         end: End,
         key: CompletionKey | None,
@@ -195,7 +195,9 @@ class Forwarder:
                 head = replace(head, headers=[*(header for header in head.headers if header[0] != REUSE_HEADER), *flag])
         stored = False
         if key is not None and end.answer is not None and _was_read_whole(sent, prediction):
-            stored = await self.vetting.offer(key, Answer(head, end.answer, usage), sent.parsed, sent.engine, count)
+            stored = await self.vetting.offer(
+                key, FinishedAnswer(head, end.answer, usage), sent.parsed, sent.engine, count
+            )
         if prediction is not None:
             prediction.finished(usage)
         exchange = FinishedExchange(
@@ -219,7 +221,7 @@ class Forwarder:
         return replace(chunk, head=head, end=End(usage, end.answer, stored))
 
 
-def _was_read_whole(sent: EngineRequest, prediction: Prediction | None) -> bool:
+def _was_read_whole(sent: EngineRequest, prediction: ReusePrediction | None) -> bool:
     """False if the engine may have cut the prompt to fit its context."""
     if sent.was_cut or sent.uncut:
         return not sent.was_cut

@@ -22,7 +22,7 @@ from proxy.pipeline.rewrite import RewrittenPrompt
 from proxy.prompt.template import TemplateShape
 from proxy.telemetry.metrics import Metrics
 from proxy.tenants.auth import salt_for
-from proxy.tokens.engine_call import EngineCall, ServedModel, facts_of
+from proxy.tokens.engine_call import EngineCall, TargetModel, facts_of
 from proxy.tokens.prepared import Prepared
 from proxy.tokens.service import TokenService
 from proxy.traits.service import ModelTraits
@@ -105,7 +105,7 @@ class EngineSender:
                 uncut = parsed.dialect.forbid_cutting(parsed.body.fields)
             template = self._traits.of([engine], parsed.scope.model).template if parsed.prompt else TemplateShape()
             cache = engine.prefix_cache(parsed.scope.model)
-            model = ServedModel(
+            model = TargetModel(
                 engine.name, engine.info, facts, engine.ask, headers, limit, model_label, cache, template
             )
             try:
@@ -159,7 +159,7 @@ class EngineSender:
         return edits
 
     async def _prepare(
-        self, parsed: ParsedRequest, dialect: Dialect, rewritten: RewrittenPrompt, model: ServedModel
+        self, parsed: ParsedRequest, dialect: Dialect, rewritten: RewrittenPrompt, model: TargetModel
     ) -> Prepared:
         fields = parsed.body.edited(rewritten.changes).fields
         call = EngineCall(

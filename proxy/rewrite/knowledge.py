@@ -10,6 +10,7 @@ from proxy.rewrite.causes import SeenTurns
 from proxy.rewrite.documents import DocumentIndex
 from proxy.rewrite.layout import Layout, Marks
 from proxy.rewrite.learn.applications import Application, Applications
+from proxy.rewrite.learn.samples import PromptHead
 from proxy.rewrite.ordering import TextOrder, ToolOrder
 from proxy.rewrite.policy import Policy
 from proxy.rewrite.text.outline import Outline, shape_of
@@ -82,6 +83,9 @@ class Scopes:
         for scope in [scope for scope in self._known if covers(scope)]:
             del self._known[scope]
 
+    def drop(self, scope: Scope) -> None:
+        self._known.pop(scope, None)
+
 
 class Parsed:
     """The outline that all texts of one shape share, and what was last found out about them."""
@@ -121,6 +125,10 @@ class ParseCache:
         if (tools := self._tools.get(key)) is None:
             tools = self._tools[key] = ToolList(prompt.encoded_tools, prompt.tools_digest, prompt.tools)
         return tools
+
+    def drop(self, scope: Scope, head: PromptHead) -> None:
+        self._texts.pop((scope, shape_of(head.text)), None)
+        self._tools.pop((scope, head.tools.digest), None)
 
     def recall_tools(self, scope: Scope, digest: int) -> ToolList | None:
         return self._tools.get((scope, digest)) if digest else NO_TOOLS

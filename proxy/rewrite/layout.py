@@ -46,7 +46,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """Once it is approved, with as little other text as makes sense."""
 
 
-class Placement(NamedTuple):
+class ChosenPlace(NamedTuple):
     place: Place
     approval: str = ""
 
@@ -88,14 +88,14 @@ class Layout(Struct, frozen=True, omit_defaults=True, dict=True):
             return "last-message" if place is Place.LAST_MESSAGE else "first-message"
         return "user-template" if self.in_message else "within-system"
 
-    def placements(self, permissions: Permissions) -> dict[str, Placement]:
+    def placements(self, permissions: Permissions) -> dict[str, ChosenPlace]:
         """Where each part that moves goes, with these approvals."""
         found = {}
         for key, part in self.parts.items():
             if part.suggested and (approval := permissions.approval_of(self.move_name(part.suggested), part.name)):
-                found[key] = Placement(part.suggested, approval)
+                found[key] = ChosenPlace(part.suggested, approval)
             elif part.place is not Place.STAY:
-                found[key] = Placement(part.place)
+                found[key] = ChosenPlace(part.place)
         return found
 
     def tool_order(self, permissions: Permissions) -> ToolOrder:
@@ -118,10 +118,10 @@ def marks_in(outline: Outline, fixed: Set[str], labels: Set[str]) -> Marks:
 
 
 def order_of(
-    outline: Outline, marks: Marks, placements: Mapping[str, Placement], tools_size: int, pinned: Sequence[Move] = ()
+    outline: Outline, marks: Marks, placements: Mapping[str, ChosenPlace], tools_size: int, pinned: Sequence[Move] = ()
 ) -> TextOrder:
     """The moves that take each part to its place. The guard has the last word on them."""
-    groups: defaultdict[Placement, list[Span]] = defaultdict(list)
+    groups: defaultdict[ChosenPlace, list[Span]] = defaultdict(list)
     for key in marks.keys() & placements.keys():
         groups[placements[key]] += marks[key]
     moves, lists = list(pinned), []
@@ -174,7 +174,7 @@ def _is_mostly(part: Span, spans: Sequence[Span]) -> bool:
     return part[1] - part[0] - size <= max(2 * SMALL_REST, size)
 
 
-def _nearest_to_the_end(placement: Placement) -> tuple[int, str]:
+def _nearest_to_the_end(placement: ChosenPlace) -> tuple[int, str]:
     """Text that goes furthest is taken first, since what goes along with it needs no other move."""
     return -list(Place).index(placement.place), placement.approval
 

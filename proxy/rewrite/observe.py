@@ -9,7 +9,7 @@ from proxy.prompt.parts import PIECE_BREAK, Address, Prompt, Scope, digest_of, l
 from proxy.rewrite.knowledge import Knowledge, ParseCache, Parsed
 from proxy.rewrite.layout import Marks
 from proxy.rewrite.learn.applications import Application, Applications
-from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.learn.samples import PromptHead, Sample
 from proxy.rewrite.ordering import Forwarding
 from proxy.rewrite.policy import Permissions, Place, Policy, closed_places
 
@@ -21,7 +21,7 @@ MIN_TEMPLATE, MAX_TEMPLATE = 400, 64_000  # in a longer message, a template is t
 class Text:
     """The system text of a request, or its long user message."""
 
-    head: Head
+    head: PromptHead
     digest: int
     """Of the text and the tools."""
     parsed: Parsed
@@ -29,7 +29,7 @@ class Text:
     applications: Applications
     application: Application | None
     sample: Sample | None = None
-    nearest: Head | None = None
+    nearest: PromptHead | None = None
     """The head that its conversation had, or else its application."""
 
     @property
@@ -73,23 +73,23 @@ def observe(
 ) -> Observation:
     """This changes nothing that is known."""
 
-    def text_of(head: Head, digest: int, applications: Applications) -> Text:
+    def text_of(head: PromptHead, digest: int, applications: Applications) -> Text:
         parsed = cache.text(scope, head.text)
         application = _application_of(head, parsed, applications, known.revision)
         permissions = Permissions.for_text(head.text, approvals, policy)
         return Text(head, digest, parsed, permissions, applications, application)
 
     closed = closed_places(prompt, continues=bool(link.previous) and not known.uses_stored_turns)
-    head = Head(system_text_of(prompt), cache.tools(scope, prompt), prompt.first_message)
+    head = PromptHead(system_text_of(prompt), cache.tools(scope, prompt), prompt.first_message)
     system, template = text_of(head, prompt.system_digest ^ prompt.tools_digest, known.systems), None
     if (at := _template_at(prompt, link)) and at.turn is not None:
         pieces, before = prompt.pieces_of(at.turn), prompt.chain[at.turn - 1] if at.turn else 0
-        head = Head(pieces[at.piece], before=digest_of("".join(pieces[: at.piece]), before ^ system.digest))
+        head = PromptHead(pieces[at.piece], before=digest_of("".join(pieces[: at.piece]), before ^ system.digest))
         template = text_of(head, digest_of(head.text, 1), known.templates)
     return Observation(scope, prompt, policy, known, link, closed, system, at, template)
 
 
-def take_samples(seen: Observation, earlier: Head | None) -> None:
+def take_samples(seen: Observation, earlier: PromptHead | None) -> None:
     """`earlier` is the head that the conversation had."""
     system, prompt = seen.system, seen.prompt
     if system.head.text or prompt.tools:
@@ -113,7 +113,7 @@ def _add(text: Text, sample: Sample | None) -> None:
         application.add(sample, text.parsed.outline)
 
 
-def _application_of(head: Head, parsed: Parsed, applications: Applications, revision: int) -> Application | None:
+def _application_of(head: PromptHead, parsed: Parsed, applications: Applications, revision: int) -> Application | None:
     key = id(applications), head.tools.names
     name, found_at = parsed.applications.get(key, ("", -1))
     application = (applications.get(name) if found_at == revision else None) or applications.find(head, parsed.outline)
@@ -136,7 +136,7 @@ def _template_at(prompt: Prompt, link: Link[Forwarding]) -> Address | None:
     return None if piece is None or PIECE_BREAK in texts[piece] else Address(turn, piece)
 
 
-def _system_sample(seen: Observation, earlier: Head | None) -> Sample:
+def _system_sample(seen: Observation, earlier: PromptHead | None) -> Sample:
     prompt, link, turns = seen.prompt, seen.link, seen.prompt.turns
     sizes = prompt.turn_sizes()
     read = changed_at = user_at = 0

@@ -15,8 +15,8 @@ from proxy.rewrite.edits import rewrite_of
 from proxy.rewrite.knowledge import Knowledge, ParseCache, Scopes
 from proxy.rewrite.layout import Rate
 from proxy.rewrite.learn.applications import Application
-from proxy.rewrite.learn.review import Review, Verdict, conduct
-from proxy.rewrite.learn.samples import Head
+from proxy.rewrite.learn.review import Review, ReviewResult, conduct
+from proxy.rewrite.learn.samples import PromptHead
 from proxy.rewrite.observe import Observation, Text, observe, take_samples
 from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, Forwarding, Ordering
 from proxy.rewrite.policy import Permissions, Policy
@@ -80,7 +80,7 @@ class Planner:
                     due.append((text, review))
         return due
 
-    def conclude(self, seen: Observation, text: Text, review: Review, verdict: Verdict) -> None:
+    def conclude(self, seen: Observation, text: Text, review: Review, verdict: ReviewResult) -> None:
         if (application := text.application) is None:
             return
         if verdict.strangers:
@@ -129,8 +129,10 @@ class Planner:
         for text in seen.texts:
             if text.application and text.sample:
                 text.applications.withdraw(text.application, text.sample)
+            if not (text.application and text.application.samples):
+                self.parsed.drop(seen.scope, text.head)
         if not seen.known.accepted and not any(True for _ in seen.known):
-            self.scopes.forget(seen.scope.__eq__)
+            self.scopes.drop(seen.scope)
 
     def suggestions(self, scope: Scope, application: Application, approvals: Approvals) -> Iterator[Suggestion]:
         """Those that are open. In the mode `full`, none is."""
@@ -149,14 +151,14 @@ class Planner:
         if idle := {scope for scope, known in self.scopes if known.last_used < before}:
             self.forget(idle.__contains__)
 
-    def _earlier_head(self, seen: Observation) -> Head | None:
+    def _earlier_head(self, seen: Observation) -> PromptHead | None:
         previous, head = seen.link.previous, seen.system.head
         if previous is None or seen.link.same_head:
             return None
         text = self.conversations.earlier_text(seen.scope, seen.link) if head.text else ""
         tools = self.parsed.recall_tools(seen.scope, previous.tools)
         # An agent that takes over a conversation is another application.
-        earlier = None if text is None or tools is None else Head(text, tools, head.first_message)
+        earlier = None if text is None or tools is None else PromptHead(text, tools, head.first_message)
         application = seen.system.application
         is_own = (
             earlier

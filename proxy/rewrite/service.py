@@ -17,7 +17,7 @@ from proxy.model.mode import Mode
 from proxy.prompt.parts import Json, Prompt, Rewrite, Scope
 from proxy.rewrite.announcing import Announcer
 from proxy.rewrite.approvals import Approvals
-from proxy.rewrite.learn.review import Review, Verdict
+from proxy.rewrite.learn.review import Review, ReviewResult
 from proxy.rewrite.learn.reviewer import Reviewer
 from proxy.rewrite.normalize import Normalizer, may_need_edits
 from proxy.rewrite.observe import Observation, Text, observe, system_text_of
@@ -208,7 +208,9 @@ class Rewriter:
         if size and may_wait and (running := self._reviewer.running(seen.scope.tenant)):
             await asyncio.wait([running], timeout=min(LEAST_WAIT + WAIT_PER_CHARACTER * size, MAX_WAIT))
 
-    def _conclude(self, seen: Observation, due: Sequence[tuple[Text, Review]], verdicts: Sequence[Verdict]) -> None:
+    def _conclude(
+        self, seen: Observation, due: Sequence[tuple[Text, Review]], verdicts: Sequence[ReviewResult]
+    ) -> None:
         for (text, review), verdict in zip(due, verdicts, strict=True):
             self._planner.conclude(seen, text, review, verdict)
         self._tell_others(seen)

@@ -42,7 +42,7 @@ class MovedText(Struct, frozen=True):
     place: str
 
 
-class Message(Struct, frozen=True):
+class ShownMessage(Struct, frozen=True):
     role: str
     text: str
 
@@ -60,8 +60,8 @@ class Proposal(Struct, frozen=True):
     prefill: int
     """The characters that the engine read of those requests."""
     saved: int
-    before: tuple[Message, ...]
-    after: tuple[Message, ...]
+    before: tuple[ShownMessage, ...]
+    after: tuple[ShownMessage, ...]
 
 
 class Suggestion(Struct, frozen=True):
@@ -77,8 +77,8 @@ class Suggestion(Struct, frozen=True):
     prefill: int
     saved: int
     """Of the `prefill`, which is in characters, on so many recent `requests`."""
-    before: tuple[Message, ...]
-    after: tuple[Message, ...]
+    before: tuple[ShownMessage, ...]
+    after: tuple[ShownMessage, ...]
     setting: dict[str, object]
     """The entry of `rewrite.approved` that approves it."""
 
@@ -133,7 +133,7 @@ def results_proposal(earlier: Proposal | None, outline: Outline, layout: Layout,
             earlier, requests=earlier.requests + 1, prefill=earlier.prefill + prefill, saved=earlier.saved + lost
         )
     texts, phrases = (MovedText("tools' results in JSON", "json-keys"),), phrases_of(outline, layout)
-    before, after = ((Message("tool", text),) for text in ('{"b": …, "a": …}', '{"a": …, "b": …}'))
+    before, after = ((ShownMessage("tool", text),) for text in ('{"b": …, "a": …}', '{"a": …, "b": …}'))
     return Proposal("json-keys", (), phrases, texts, (RISKS["json-keys"],), 1, prefill, lost, before, after)
 
 
@@ -194,11 +194,11 @@ def place_name(place: Place, layout: Layout) -> str:
     return "message-end" if layout.in_message and place is Place.TEXT_END else place.setting
 
 
-def _shown(sample: Sample, forwarded: Forwarded, layout: Layout, tools: ToolOrder) -> tuple[Message, ...]:
+def _shown(sample: Sample, forwarded: Forwarded, layout: Layout, tools: ToolOrder) -> tuple[ShownMessage, ...]:
     """The request in outline. Of its conversation, no text is kept."""
     moved = forwarded.text.moved
     if layout.in_message:
-        return (Message("user", excerpt(forwarded.text.text)),)
+        return (ShownMessage("user", excerpt(forwarded.text.text)),)
     names = ", ".join(map(name_of, in_order(sample.head.tools.decoded(), tools)))
     last_role = "tool" if sample.ends_with_result else "user"
     last = ["[the last message]"]
@@ -206,12 +206,12 @@ def _shown(sample: Sample, forwarded: Forwarded, layout: Layout, tools: ToolOrde
         last.insert(sample.ends_with_result, wrapped(excerpt(moved[Place.LAST_MESSAGE])))
     beside = next((own for place, own in moved.items() if place in PER_TURN - {Place.LAST_MESSAGE}), "")
     messages = [
-        Message("system", excerpt(forwarded.text.text)),
-        Message("tools", excerpt(names)),
-        Message("system", excerpt(moved.get(Place.AFTER_TOOLS, ""))),
-        Message("user", wrapped(excerpt(moved[Place.FIRST_MESSAGE])) if Place.FIRST_MESSAGE in moved else ""),
-        Message("...", "[earlier turns]" if sample.history else ""),
-        Message("system", excerpt(beside)),
-        Message(last_role, "\n\n".join(last)),
+        ShownMessage("system", excerpt(forwarded.text.text)),
+        ShownMessage("tools", excerpt(names)),
+        ShownMessage("system", excerpt(moved.get(Place.AFTER_TOOLS, ""))),
+        ShownMessage("user", wrapped(excerpt(moved[Place.FIRST_MESSAGE])) if Place.FIRST_MESSAGE in moved else ""),
+        ShownMessage("...", "[earlier turns]" if sample.history else ""),
+        ShownMessage("system", excerpt(beside)),
+        ShownMessage(last_role, "\n\n".join(last)),
     ]
     return tuple(message for message in messages if message.text)

@@ -8,7 +8,7 @@ from proxy.model.outcome import Usage
 from proxy.prompt.prefixes import Parts, size_of
 
 
-class Call(Struct, frozen=True, array_like=True):
+class ComparedCall(Struct, frozen=True, array_like=True):
     """An engine call that ended well."""
 
     upstream: str
@@ -50,7 +50,7 @@ class Comparison:
     def share_memory(self, engines: int) -> None:
         self._as_sent.memory = self._as_forwarded.memory = MEMORY // engines
 
-    def effect(self, call: Call, info: EngineInfo) -> Effect:
+    def effect(self, call: ComparedCall, info: EngineInfo) -> Effect:
         """Give it every call in turn. One that was not rewritten can still gain or lose by those before it."""
         forwarded, usage = call.forwarded or call.sent, call.usage
         size = size_of(forwarded)
@@ -69,7 +69,7 @@ class Comparison:
         return Effect(max(usage.prompt - usage.cached, 0), read_ahead, None if gain is None else gain - longer)
 
 
-def _read(caches: PrefixCaches, info: EngineInfo, call: Call, prompt: Parts, density: float) -> Reuse:
+def _read(caches: PrefixCaches, info: EngineInfo, call: ComparedCall, prompt: Parts, density: float) -> Reuse:
     cache = caches.of(info, call.sender.scope.model)
     cache.retention, cache.bytes_per_token = call.retention, density
     held, reuse = cache.insert(prompt, call.sender)

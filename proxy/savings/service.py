@@ -8,7 +8,7 @@ from collections.abc import Collection
 from proxy.engines.engine import Engine
 from proxy.engines.observers import FinishedExchange
 from proxy.model.request import ParsedRequest
-from proxy.savings.comparison import Call
+from proxy.savings.comparison import ComparedCall
 from proxy.savings.totals import ApplicationSavings, SavingsTotals
 from proxy.store.base import Purge
 from proxy.store.workers import Workers
@@ -30,7 +30,7 @@ class Savings:
     def __init__(self, engines: Collection[Engine], traits: ModelTraits, workers: Workers, metrics: Metrics) -> None:
         self._traits = traits
         self._totals = SavingsTotals(engines, metrics)
-        self._to_totals = workers.topic("call", Call, bool, self._enter)
+        self._to_totals = workers.topic("call", ComparedCall, bool, self._enter)
         self._finished: deque[FinishedExchange] = deque(maxlen=CALLS_PER_WINDOW)
         self._woken = asyncio.Event()
         self._window_end = 0.0
@@ -84,11 +84,11 @@ class Savings:
             self._skipped += 1
             self._fault.report(type(error).__name__)
 
-    async def _enter(self, call: Call) -> bool:
+    async def _enter(self, call: ComparedCall) -> bool:
         self._totals.enter(call)
         return True
 
-    def _call_of(self, exchange: FinishedExchange) -> Call | None:
+    def _call_of(self, exchange: FinishedExchange) -> ComparedCall | None:
         parsed, dialect, outcome = exchange.parsed, exchange.parsed.dialect, exchange.outcome
         if dialect is None or not parsed.understood or outcome is None or (trace := outcome.trace) is None:
             return None
@@ -102,7 +102,7 @@ class Savings:
             forwarded = held.parts if held else None
         if not sent:
             return None
-        return Call(
+        return ComparedCall(
             exchange.engine.name,
             sender_of(parsed.scope, exchange.body.fields),
             exchange.model_label,

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from proxy.engines.engine import Engine
 from proxy.prompt.parts import Scope
-from proxy.savings.comparison import Call, Comparison, Effect
+from proxy.savings.comparison import ComparedCall, Comparison, Effect
 from proxy.savings.speed import PrefillSpeed, Timing
 from proxy.store.base import Purge
 from proxy.telemetry.metrics import Metrics
@@ -76,7 +76,7 @@ class SavingsTotals:
         for key in [key for key in self._applications if purge.covers(key[0])]:
             del self._applications[key]
 
-    def enter(self, call: Call) -> None:
+    def enter(self, call: ComparedCall) -> None:
         present = {engine.name: engine.info for engine in self._engines}
         if (info := present.get(call.upstream)) is None:  # the engine has left its pool
             return

@@ -21,7 +21,7 @@ TEMPLATE_FIELDS = ("chat_template_kwargs", "add_generation_prompt", "continue_fi
 
 
 @dataclass(slots=True)
-class ServedModel:
+class TargetModel:
     """A model on one engine, and the means to ask that engine about it."""
 
     upstream: str
@@ -51,7 +51,7 @@ class EngineCall:
     request: Json
     """The body after its rewrite."""
     prompt: Prompt | None
-    model: ServedModel
+    model: TargetModel
     no_store: bool = False
     has_fallback: bool = False
     """True if the request is tried without its rewrite when this one is refused."""

@@ -41,9 +41,9 @@ class ReusePredictor:
         )
         self.predicted = cache(lambda model: (cached.labels(model), whole.labels(model)))  # labels are bounded
 
-    async def predict(self, prepared: Prepared, was_cut: bool) -> "Prediction":
+    async def predict(self, prepared: Prepared, was_cut: bool) -> "ReusePrediction":
         """Record a prompt that the engine has accepted, and predict its reuse. A fault only costs the headers."""
-        prediction = Prediction(prepared, self, was_cut)
+        prediction = ReusePrediction(prepared, self, was_cut)
         try:
             await self.limits.learn_limit(prepared.engine_call, prepared.size)
             if prepared.size:
@@ -53,7 +53,7 @@ class ReusePredictor:
         return prediction
 
 
-class Prediction:
+class ReusePrediction:
     """The predicted reuse of one prompt. Once the answer has ended, `finished` calibrates later predictions."""
 
     def __init__(self, prepared: Prepared, predictor: ReusePredictor, was_cut: bool) -> None:

@@ -19,7 +19,7 @@ from proxy.tokens.encoder import Encoder, Tokenized
 from proxy.tokens.engine_call import EngineCall, parts_of
 from proxy.tokens.overflow import Overflow
 from proxy.tokens.padding import Padder
-from proxy.tokens.prediction import Prediction, ReusePredictor
+from proxy.tokens.prediction import ReusePrediction, ReusePredictor
 from proxy.tokens.prepared import Prepared
 from proxy.tokens.registry import Source, TokenizerRegistry
 from proxy.tokens.sender import IdSender
@@ -83,7 +83,7 @@ class TokenService:
             prepared = await self._edit_or_refuse(prepared, source, source.tokenizer, may_edit)
         return self._counted(prepared, source)
 
-    async def accepted(self, prepared: Prepared, *, was_cut: bool = False) -> Prediction:
+    async def accepted(self, prepared: Prepared, *, was_cut: bool = False) -> ReusePrediction:
         """The engine answered 200. Predict how much of the prompt it had cached."""
         if prepared.carries_ids:
             self._sender.accepted(prepared.engine_call)

@@ -66,7 +66,7 @@ async def answer_with_usage(call):
 
 
 def send_some_of_everything(proxy, number):
-    system = {"role": "system", "content": f"Current time: {number // 60:02}:{number % 60:02}\n{POLICY}"}
+    system = {"role": "system", "content": f"Current time: {number // 60:02}:{number % 60:02}\n\n{POLICY}"}
     for temperature in (0, 0, 1):
         messages = [system, {"role": "user", "content": f"Question {number}"}]
         assert proxy.chat(messages=messages, stream=True, temperature=temperature).status_code == 200

@@ -11,7 +11,7 @@ from proxy.engines.prefix_cache import Sender
 from proxy.model.outcome import Usage
 from proxy.prompt.parts import Scope
 from proxy.savings import service
-from proxy.savings.comparison import Call, Comparison
+from proxy.savings.comparison import ComparedCall, Comparison
 from proxy.savings.speed import PrefillSpeed, Timing
 from proxy.savings.totals import MAX_APPLICATIONS, SavingsTotals
 from proxy.store.base import Purge
@@ -26,7 +26,9 @@ RULES = b"r" * 3996
 def call(minute, cached, *, read_ahead=0, wait=None):
     """A prompt of 1,000 tokens whose clock was moved from its start to its end."""
     clock = str(minute).encode() * 4
-    return Call("e", SENDER, "m", (clock + RULES,), (RULES + clock,), Usage(1000, cached, 0), read_ahead, wait, True)
+    return ComparedCall(
+        "e", SENDER, "m", (clock + RULES,), (RULES + clock,), Usage(1000, cached, 0), read_ahead, wait, True
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_tokens_become_seconds_once_the_speed_is_known():
 def test_a_checkpoint_that_warmfront_placed_saves_tokens_without_a_rewrite():
     def question(letter, cached, expected):
         prompt, retention = (RULES + letter * 4004,), Retention(slots=1, checkpoints=(4,))
-        return Call("e", SENDER, "m", prompt, None, Usage(2000, cached, 0), 0, None, True, retention, expected)
+        return ComparedCall("e", SENDER, "m", prompt, None, Usage(2000, cached, 0), 0, None, True, retention, expected)
 
     comparison = Comparison()
     calls = question(b"a", 0, 0), question(b"b", 0, 0), question(b"c", 999, len(RULES))

@@ -19,7 +19,7 @@ from proxy.prompt.prefixes import STRIDE, common_length
 from proxy.store.base import Purge
 from proxy.store.memory import MemoryStore
 from proxy.telemetry.metrics import Metrics
-from proxy.tokens.engine_call import EngineCall, ServedModel, facts_of
+from proxy.tokens.engine_call import EngineCall, TargetModel, facts_of
 from proxy.tokens.service import TokenService
 from testkit.prose import paragraph
 
@@ -41,7 +41,7 @@ class Front:
     async def prepare(self, request, dialect=CHAT, tenant="t", upstream="u"):
         prompt = dialect.prompt(request)
         cache = self.caches[upstream].of(self.info, "m")
-        model = ServedModel(upstream, self.info, facts_of(self.info, "m"), None, {}, None, "m", cache)
+        model = TargetModel(upstream, self.info, facts_of(self.info, "m"), None, {}, None, "m", cache)
         return await self.tokens.prepare(EngineCall(Scope(tenant, "m"), dialect, request, prompt, model), may_edit=True)
 
     async def send(self, system, *turns, usage=None, tenant="t", upstream="u", **fields):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from html import escape
 
 from proxy.commands.bench.errors import printable
-from proxy.commands.bench.figures import Comparison, Results
+from proxy.commands.bench.figures import Results, WorkloadResult
 from proxy.commands.bench.table import duration, verdict
 
 WIDTH, HEADER, PANEL = 760, 56, 220
@@ -31,7 +31,7 @@ def chart(results: Results) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _panel(workload: Comparison) -> Iterator[str]:
+def _panel(workload: WorkloadResult) -> Iterator[str]:
     direct, through = workload.direct, workload.warmfront
     medians = direct.ttft_median_seconds, through.ttft_median_seconds
     yield _text(16, 20, f"{workload.name}: {workload.summary}", 'font-weight="bold"')

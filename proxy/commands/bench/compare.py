@@ -10,8 +10,8 @@ from operator import sub
 from msgspec.structs import replace
 
 from proxy.commands.bench.errors import CommandError, Refused
-from proxy.commands.bench.exchange import Caller, Exchange, Query
-from proxy.commands.bench.figures import Comparison, Measurement, summed
+from proxy.commands.bench.exchange import ApiRequest, EngineClient, TimedExchange
+from proxy.commands.bench.figures import Measurement, WorkloadResult, summed
 from proxy.commands.bench.live_chat import ANSWER_TOKENS, LiveChat, token_totals
 from proxy.commands.bench.marks import marked, new_mark
 from proxy.commands.bench.own_proxy import own_proxy
@@ -24,18 +24,18 @@ from proxy.tokens.engine_call import parts_of
 
 MAX_FIRST_REFUSALS = 10
 
-Predict = Callable[[Query, Exchange], float | None]
+Predict = Callable[[ApiRequest, TimedExchange], float | None]
 
 
 @dataclass(frozen=True)
 class Comparer:
     settings: Settings
-    engine: Caller
+    engine: EngineClient
     model: str
     on_request: Callable[[str], None]
     """Called before each request, with the names of its workload and side."""
 
-    async def compare(self, workload: Workload) -> Comparison:
+    async def compare(self, workload: Workload) -> WorkloadResult:
         direct = await self._run(workload, "direct", self.engine, self._predictor())
         needs_ahead = workload.live or self.engine.engine.info.profile.places_checkpoints
         async with own_proxy(self.settings if needs_ahead else _without_reading_ahead(self.settings)) as proxy:
@@ -46,9 +46,11 @@ class Comparer:
         if not answered:
             raise CommandError(f"No request of {workload.name} was answered on both sides. {refusals[0]}")
         sides = summed([a for a, _ in answered]), summed([b for _, b in answered])
-        return Comparison(workload.name, workload.summary, len(answered), refusals, *sides)
+        return WorkloadResult(workload.name, workload.summary, len(answered), refusals, *sides)
 
-    async def _run(self, workload: Workload, side: str, caller: Caller, predict: Predict) -> list[Measurement | str]:
+    async def _run(
+        self, workload: Workload, side: str, caller: EngineClient, predict: Predict
+    ) -> list[Measurement | str]:
         """Sends the workload to one side. Returns for each request its measurement, or why it was refused."""
         mark, chat = new_mark(), LiveChat() if workload.live else None
         before: tuple[int, ...] = (0, 0, 0)
@@ -76,7 +78,7 @@ class Comparer:
                 results.append(sample)
         return results
 
-    def _sample(self, query: Query, exchange: Exchange, predict: Predict) -> Measurement:
+    def _sample(self, query: ApiRequest, exchange: TimedExchange, predict: Predict) -> Measurement:
         seconds, usage, headers, _ = exchange
         through = predict is _told_reuse  # a gateway before the engine may have an X-Cache of its own
         if through and headers.get("x-cache") == "HIT":
@@ -94,7 +96,7 @@ class Comparer:
         cache = PrefixCache(self.engine.engine.info.profile.retention)
         block_size = self.settings.tokens.block_size or 1
 
-        def predict(query: Query, exchange: Exchange) -> float | None:
+        def predict(query: ApiRequest, exchange: TimedExchange) -> float | None:
             prompt, tokens = query.dialect.prompt(query.request), exchange.usage.prompt
             if not tokens or not (parts := parts_of(*query, prompt)):
                 return None
@@ -112,6 +114,6 @@ def _without_reading_ahead(settings: Settings) -> Settings:
     return settings.model_copy(update={"ahead": "off", "models": models})
 
 
-def _told_reuse(_: Query, exchange: Exchange) -> float | None:
+def _told_reuse(_: ApiRequest, exchange: TimedExchange) -> float | None:
     told = exchange.headers.get(REUSE_HEADER)
     return float(told) if told else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from proxy.commands.bench.errors import CommandError, Refused, printable
-from proxy.commands.bench.exchange import Caller, chat
+from proxy.commands.bench.exchange import EngineClient, chat
 from proxy.dialects.shapes import decode_object
 from proxy.engines.info import EngineInfo
 from proxy.engines.profiles import LOCKED
@@ -15,7 +15,7 @@ MAX_NAMED = 8
 USUAL_PORTS = "Ollama listens on port 11434, vLLM on 8000, llama.cpp on 8080 and SGLang on 30000."
 
 
-async def reach(caller: Caller) -> EngineInfo:
+async def reach(caller: EngineClient) -> EngineInfo:
     """Probes the engine. Raises `CommandError`, with a suggested fix, if it is unreachable or not an engine."""
     engine = caller.engine
     await engine.check()
@@ -62,7 +62,7 @@ def candidates(info: EngineInfo, preferred: Iterable[str] = ()) -> list[str]:
     return list(dict.fromkeys([*known, *sorted(local, key=lambda name: not info.models[name].loaded)]))
 
 
-async def first_that_chats(caller: Caller, names: list[str]) -> str:
+async def first_that_chats(caller: EngineClient, names: list[str]) -> str:
     """Returns the first of these models that answers a chat request, which also loads it."""
     if not names:
         raise CommandError("The engine lists no model.", "Give it one, as with `ollama pull smollm2:135m`.")

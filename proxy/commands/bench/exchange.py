@@ -35,12 +35,12 @@ DRAIN_SECONDS = 1
 SEE_THE_LOG = "The engine's log should say why."
 
 
-class Query(NamedTuple):
+class ApiRequest(NamedTuple):
     dialect: Dialect
     request: Json
 
 
-class Exchange(NamedTuple):
+class TimedExchange(NamedTuple):
     seconds: float
     """The time to the first token or, if the answer had none, to its end."""
     usage: Usage
@@ -49,13 +49,15 @@ class Exchange(NamedTuple):
     """Only where its length was given."""
 
 
-def chat(system: str, *turns: str, **fields: object) -> Query:
+def chat(system: str, *turns: str, **fields: object) -> ApiRequest:
     """Builds a chat request with temperature 0. `turns` alternate between user and assistant."""
     messages = [{"role": "assistant" if at % 2 else "user", "content": text} for at, text in enumerate(turns)]
-    return Query(CHAT, {"messages": [{"role": "system", "content": system}, *messages], "temperature": 0, **fields})
+    return ApiRequest(
+        CHAT, {"messages": [{"role": "system", "content": system}, *messages], "temperature": 0, **fields}
+    )
 
 
-class Caller:
+class EngineClient:
     """A client of one server: an engine, or a Warmfront.
 
     Requests go through httpx. `engine` probes the server as `serve` would, and so chooses the HTTP version.
@@ -63,7 +65,7 @@ class Caller:
 
     def __init__(self, engine: Engine, timeouts: Timeouts) -> None:
         self.engine = engine
-        self.adapt: Callable[[Query, str], Awaitable[Query]] | None = None
+        self.adapt: Callable[[ApiRequest, str], Awaitable[ApiRequest]] | None = None
         """Gets each request with its model, and returns the one to send."""
         self._timeouts = timeouts
         self._clients = {name: _client(engine.options, timeouts, name) for name in ("HTTP/1.1", "HTTP/2")}
@@ -77,7 +79,7 @@ class Caller:
             await client.aclose()
         await self.engine.transport.close()
 
-    async def send(self, query: Query, model: str, answer_tokens: int | None = None) -> Exchange:
+    async def send(self, query: ApiRequest, model: str, answer_tokens: int | None = None) -> TimedExchange:
         """Raises `Refused` if the server rejects this request, and `CommandError` if it fails altogether."""
         if self.adapt:
             query = await self.adapt(query, model)
@@ -96,7 +98,7 @@ class Caller:
             raise CommandError(_failure(error).message, SEE_THE_LOG) from None
         except TimeoutError:
             raise CommandError(silent(self._timeouts.idle).message, SEE_THE_LOG) from None
-        return Exchange(first_token - started, reader.usage, dict(response.headers), reader.answer())
+        return TimedExchange(first_token - started, reader.usage, dict(response.headers), reader.answer())
 
     async def _read_stream(self, response: httpx.Response, splitter: Splitter, reader: StreamReader) -> float:
         """Returns when the first token came (or the end, if none did)."""
@@ -131,9 +133,9 @@ class Caller:
 
 
 @asynccontextmanager
-async def calling(upstream: UpstreamOptions, settings: Settings) -> AsyncIterator[Caller]:
+async def calling(upstream: UpstreamOptions, settings: Settings) -> AsyncIterator[EngineClient]:
     try:
-        caller = Caller(Engine(upstream, settings.timeouts, settings.limits, Metrics()), settings.timeouts)
+        caller = EngineClient(Engine(upstream, settings.timeouts, settings.limits, Metrics()), settings.timeouts)
     except (OSError, RuntimeError, ValueError, httpx.InvalidURL) as error:
         raise CommandError(
             f"No client for it can be set up: {error}.", "`ca_file` must hold PEM certificates."
@@ -204,7 +206,7 @@ def _failure(error: httpx.HTTPError) -> Failure:
     return disconnected(cause)
 
 
-def _streamed(query: Query, model: str, answer_tokens: int) -> Json:
+def _streamed(query: ApiRequest, model: str, answer_tokens: int) -> Json:
     """Returns the request as a stream with a short answer, since only its first token is timed."""
     request = {name: value for name, value in query.request.items() if name != "min_tokens"}
     fewest = 16 if query.dialect.name == "responses" else FEWEST_TOKENS  # that API allows no less

@@ -35,7 +35,7 @@ class Side(Struct, frozen=True):
     samples: list[Measurement]
 
 
-class Comparison(Struct, frozen=True):
+class WorkloadResult(Struct, frozen=True):
     name: str
     summary: str
     requests: int
@@ -55,7 +55,7 @@ class Results(Struct, frozen=True):
     upstream: str
     engine: str
     model: str
-    workloads: list[Comparison]
+    workloads: list[WorkloadResult]
 
 
 def summed(samples: Sequence[Measurement]) -> Side:

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from proxy.commands.bench.exchange import Query
+from proxy.commands.bench.exchange import ApiRequest
 from proxy.dialects.shapes import as_list, as_object, as_text
 from proxy.model.wire import overlay
 
@@ -18,7 +18,7 @@ def new_mark() -> str:
     return f"Run {10**7 + secrets.randbelow(9 * 10**7)}."
 
 
-def marked(query: Query, mark: str, nonces: Sequence[str] = ()) -> Query:
+def marked(query: ApiRequest, mark: str, nonces: Sequence[str] = ()) -> ApiRequest:
     """Returns the request with `mark` at the start of its first text and of each tool's description.
 
     A first line that starts with one of `nonces` stays first, because engines drop it only there.
@@ -37,7 +37,7 @@ def marked(query: Query, mark: str, nonces: Sequence[str] = ()) -> Query:
     changes = dict(dialect.edit_text(request, edit))
     if tools := as_list(request.get("tools")):  # some templates put them before the system text
         changes["tools"] = [_marked_tool(tool, mark) for tool in tools]
-    return Query(dialect, overlay(request, changes))
+    return ApiRequest(dialect, overlay(request, changes))
 
 
 def _marked_tool(tool: Any, mark: str) -> Any:

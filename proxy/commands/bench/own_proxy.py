@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 
 from proxy.commands.bench.errors import CommandError
-from proxy.commands.bench.exchange import Caller, calling
+from proxy.commands.bench.exchange import EngineClient, calling
 from proxy.config.settings import Settings
 from proxy.config.upstream import UpstreamOptions
 
@@ -22,7 +22,7 @@ START_SECONDS = 60
 
 
 @asynccontextmanager
-async def own_proxy(settings: Settings) -> AsyncIterator[Caller]:
+async def own_proxy(settings: Settings) -> AsyncIterator[EngineClient]:
     """Yields a client of a new Warmfront with these settings, but on loopback, with no tenants, Redis or state."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
@@ -46,7 +46,7 @@ async def own_proxy(settings: Settings) -> AsyncIterator[Caller]:
         state.cleanup()
 
 
-async def _is_up(caller: Caller) -> bool:
+async def _is_up(caller: EngineClient) -> bool:
     with suppress(httpx.HTTPError):
         return (await caller.http.get("/healthz", timeout=5)).status_code == 200
     return False

@@ -10,9 +10,9 @@ import msgspec
 
 from proxy.commands.bench.discovery import candidates, first_that_chats, listed
 from proxy.commands.bench.errors import CommandError, printable
-from proxy.commands.bench.exchange import Caller, Query
+from proxy.commands.bench.exchange import ApiRequest, EngineClient
 from proxy.commands.bench.logged import logged_queries
-from proxy.commands.bench.prefill_speed import PrefillSpeed, measure_prefill_speed
+from proxy.commands.bench.prefill_speed import MeasuredSpeed, measure_prefill_speed
 from proxy.commands.bench.workloads import RECIPES, USUAL, WorkloadSpec, in_ollama_api
 from proxy.dialects.shapes import as_text
 
@@ -37,11 +37,11 @@ class BenchOptions(NamedTuple):
 class Workload(NamedTuple):
     name: str
     summary: str
-    queries: list[Query]
+    queries: list[ApiRequest]
     live: bool = False
 
 
-def read_options(options: BenchOptions) -> list[Query]:
+def read_options(options: BenchOptions) -> list[ApiRequest]:
     """Validates the options that need no engine. Returns the requests of the log, if there is one."""
     if unknown := [name for name in options.workloads if name not in RECIPES]:
         raise CommandError(f"There is no workload {printable(unknown[0])}.", f"Choose from {listed(RECIPES)}.")
@@ -51,7 +51,7 @@ def read_options(options: BenchOptions) -> list[Query]:
     return logged_queries(options.log, options.requests or MOST_REQUESTS) if options.log else []
 
 
-async def choose_model(caller: Caller, wished: str | None, logged: Sequence[Query]) -> str:
+async def choose_model(caller: EngineClient, wished: str | None, logged: Sequence[ApiRequest]) -> str:
     info = caller.engine.info
     if wished and info.models and not info.model(wished):
         raise CommandError(f"The engine has no model {printable(wished)}.", f"It lists {listed(info.models)}.")
@@ -61,7 +61,7 @@ async def choose_model(caller: Caller, wished: str | None, logged: Sequence[Quer
     return await first_that_chats(caller, names)
 
 
-async def from_log(caller: Caller, model: str, options: BenchOptions, logged: list[Query]) -> Workload:
+async def from_log(caller: EngineClient, model: str, options: BenchOptions, logged: list[ApiRequest]) -> Workload:
     if not options.requests and len(logged) > FEWEST_REQUESTS:
         speed = await measure_prefill_speed(caller, model)
         affordable = PREFILL_SECONDS * speed.tokens_per_second * speed.characters_per_token
@@ -70,7 +70,7 @@ async def from_log(caller: Caller, model: str, options: BenchOptions, logged: li
     return Workload("log", "your own requests, from the first on", logged)
 
 
-async def built_in(caller: Caller, model: str, options: BenchOptions) -> list[Workload]:
+async def built_in(caller: EngineClient, model: str, options: BenchOptions) -> list[Workload]:
     recipes = {name: RECIPES[name] for name in options.workloads or USUAL}
     if options.ollama_api and caller.engine.info.profile.kind != "ollama":
         raise CommandError("The engine is not Ollama.", "Leave out --ollama-api.")
@@ -96,7 +96,7 @@ def _count(spec: WorkloadSpec, fitted: int, options: BenchOptions) -> int:
 
 
 def fit(
-    recipes: Sequence[WorkloadSpec], speed: PrefillSpeed, options: BenchOptions, context: int | None
+    recipes: Sequence[WorkloadSpec], speed: MeasuredSpeed, options: BenchOptions, context: int | None
 ) -> tuple[int, int]:
     """Returns how many requests to send, and the tokens of their static text, to fill the time budget.
 

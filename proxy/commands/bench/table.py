@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from proxy.commands.bench.errors import printable
-from proxy.commands.bench.figures import Comparison, Results, Side
+from proxy.commands.bench.figures import Results, Side, WorkloadResult
 
 NOTICEABLE = 1.25  # a ratio of times below this is within the noise of a short run
 NOTICEABLE_SECONDS = 0.005
@@ -42,13 +42,13 @@ def show(results: Results, console: Console) -> None:
         console.print("\n~ Predicted: the engine does not report cached tokens. Times are measured.")
 
 
-def _headline(workload: Comparison) -> str:
+def _headline(workload: WorkloadResult) -> str:
     sizes = [sample.prompt_tokens for sample in workload.direct.samples if sample.prompt_tokens]
     size = f" of {median(sizes):,.0f} tokens" if sizes else ""
     return f"{workload.summary} ({workload.requests:,} requests{size})"
 
 
-def _table(workload: Comparison) -> Table:
+def _table(workload: WorkloadResult) -> Table:
     direct, through = workload.direct, workload.warmfront
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column(min_width=22)
@@ -74,7 +74,7 @@ def _figure(side: Side, value: float | None, form: str) -> str:
     return "unknown" if value is None else f"{'~' * side.predicted}{value:{form}}"
 
 
-def _notes(workload: Comparison) -> Iterator[str]:
+def _notes(workload: WorkloadResult) -> Iterator[str]:
     first = next((number for number, sample in enumerate(workload.warmfront.samples, 1) if sample.rewritten), None)
     if first:
         yield f"Rewritten from request {first} on. The cold requests until then count too."

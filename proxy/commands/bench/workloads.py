@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 from typing import NamedTuple
 
-from proxy.commands.bench.exchange import Query, chat
+from proxy.commands.bench.exchange import ApiRequest, chat
 from proxy.dialects.registry import OLLAMA_CHAT
 from proxy.prompt.parts import Json
 
@@ -41,12 +41,12 @@ def _clock(number: int) -> str:
     return f"Current time: {now:%Y-%m-%d %H:%M:%S} UTC\n\n"
 
 
-def _clocked(count: int, characters: int) -> Iterator[Query]:
+def _clocked(count: int, characters: int) -> Iterator[ApiRequest]:
     rules = handbook(characters)
     return (chat(_clock(number) + rules, question(number)) for number in range(count))
 
 
-def _conversations(count: int, characters: int) -> Iterator[Query]:
+def _conversations(count: int, characters: int) -> Iterator[ApiRequest]:
     rules = handbook(characters)
     for number in range(count):
         earlier = range(number - number % TURNS, number)
@@ -60,7 +60,7 @@ def _tool(items: str, description: str) -> Json:
     return {"type": "function", "function": function}
 
 
-def _shuffled_tools(count: int, characters: int) -> Iterator[Query]:
+def _shuffled_tools(count: int, characters: int) -> Iterator[ApiRequest]:
     rng = random.Random(0)
     rules = handbook(characters // 2).splitlines()[2:]
     tools = [_tool(items, " ".join([f"Find {items}.", *rules[at::4]])) for at, items in enumerate(ITEMS[:4])]
@@ -68,31 +68,31 @@ def _shuffled_tools(count: int, characters: int) -> Iterator[Query]:
         yield chat(handbook(0), question(number), tools=rng.sample(tools, len(tools)))
 
 
-def _repeats(count: int, characters: int) -> Iterator[Query]:
+def _repeats(count: int, characters: int) -> Iterator[ApiRequest]:
     rules, different = handbook(characters), max(count * 2 // 5, 1)
     return (chat(rules, question(number % different)) for number in range(count))
 
 
-def _well_ordered(count: int, characters: int) -> Iterator[Query]:
+def _well_ordered(count: int, characters: int) -> Iterator[ApiRequest]:
     rules = handbook(characters)
     return (chat(rules, question(number)) for number in range(count))
 
 
-def _long_answers(count: int, characters: int) -> Iterator[Query]:
+def _long_answers(count: int, characters: int) -> Iterator[ApiRequest]:
     rules = handbook(characters)
     return (chat(rules, f"{question(number)} Explain the rules in detail.") for number in range(count))
 
 
-def in_ollama_api(query: Query) -> Query:
+def in_ollama_api(query: ApiRequest) -> ApiRequest:
     """One of these requests for `/api/chat`, which has the same messages and tools."""
     request = dict(query.request)
     options = {"temperature": request.pop("temperature")}
-    return Query(OLLAMA_CHAT, request | {"options": options})
+    return ApiRequest(OLLAMA_CHAT, request | {"options": options})
 
 
 class WorkloadSpec(NamedTuple):
     summary: str
-    queries: Callable[[int, int], Iterator[Query]]
+    queries: Callable[[int, int], Iterator[ApiRequest]]
     """Builds the requests, given their number and the length of their static text in characters."""
     cold: bool
     """True if every request misses the engine's prefix cache when it is sent directly."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from proxy.commands.bench.discovery import candidates, first_that_chats, listed, reach
 from proxy.commands.bench.errors import CommandError, KeyRefused, Refused, printable
-from proxy.commands.bench.exchange import Caller, Query, calling
+from proxy.commands.bench.exchange import ApiRequest, EngineClient, calling
 from proxy.commands.check.findings import Finding, Findings, fault, ok, warning
 from proxy.commands.check.prefix_cache import check_prefix_cache
 from proxy.commands.check.template import check_template
@@ -63,12 +63,12 @@ async def check_engine(
         yield fault(error.cause, error.fix or "The engine's log should say why.")
 
 
-async def _as_loaded(loads: OllamaLoads, query: Query, model: str) -> Query:
+async def _as_loaded(loads: OllamaLoads, query: ApiRequest, model: str) -> ApiRequest:
     """A chat for a loaded model goes to Ollama's own API. `/v1` would load it anew, with the default context."""
     request = {"messages": query.request["messages"], "options": {"temperature": 0}}
     with suppress(Unavailable, Failure):
         await loads.adopt(model)
-        return Query(OLLAMA_CHAT, overlay(request, await loads.unchanged(model, request, None)))
+        return ApiRequest(OLLAMA_CHAT, overlay(request, await loads.unchanged(model, request, None)))
     return query
 
 
@@ -88,7 +88,7 @@ def _model_names(upstream: UpstreamOptions, settings: Settings, info: EngineInfo
         yield warning(f"The settings describe {listed(unused)}, which it does not serve.", "Correct the name there.")
 
 
-async def _check_answers(caller: Caller, settings: Settings, tokenizers: Mapping[str, "Tokenizer"]) -> Findings:
+async def _check_answers(caller: EngineClient, settings: Settings, tokenizers: Mapping[str, "Tokenizer"]) -> Findings:
     """Tests chat, the prefix cache and the template on one model, since asking another may load it.
 
     Models that have their own tokenizer in the settings are also compared with it.

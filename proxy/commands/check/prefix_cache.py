@@ -1,6 +1,6 @@
 """Tests an engine's prefix cache by asking two questions under one new system prompt, and from where it resumes."""
 
-from proxy.commands.bench.exchange import Caller, Exchange, chat
+from proxy.commands.bench.exchange import EngineClient, TimedExchange, chat
 from proxy.commands.bench.marks import marked, new_mark
 from proxy.commands.bench.table import duration
 from proxy.commands.bench.workloads import handbook, question
@@ -36,7 +36,7 @@ def _unreported(kind: EngineKind) -> Finding:
     return warning(text, fix) if fix else ok(text)
 
 
-async def check_prefix_cache(caller: Caller, model: str) -> Findings:
+async def check_prefix_cache(caller: EngineClient, model: str) -> Findings:
     info = caller.engine.info
     profile, facts = info.profile, info.model(model)
     if profile.retention.capacity == 0:
@@ -52,10 +52,10 @@ async def check_prefix_cache(caller: Caller, model: str) -> Findings:
         yield ok(f"{resuming.text} {resuming.advice or ''}".strip())
         return
 
-    def reported(exchange: Exchange) -> int | None:
+    def reported(exchange: TimedExchange) -> int | None:
         return exchange.usage.cached if profile.reports_cached_tokens and exchange.usage.prompt else None
 
-    def is_warm(first: Exchange, second: Exchange) -> bool:
+    def is_warm(first: TimedExchange, second: TimedExchange) -> bool:
         cached = reported(second)
         return second.seconds < first.seconds / 2 if cached is None else cached > (second.usage.prompt or 0) / 3
 
@@ -88,7 +88,7 @@ async def check_prefix_cache(caller: Caller, model: str) -> Findings:
         )
 
 
-async def _measured(caller: Caller, model: str, retention: Retention) -> Retention:
+async def _measured(caller: EngineClient, model: str, retention: Retention) -> Retention:
     """Leave a prompt far before its end, and then further, for as long as the engine reads fast enough."""
     info = caller.engine.info
     context = (facts := info.model(model)) and facts.context_length
@@ -112,7 +112,7 @@ async def _measured(caller: Caller, model: str, retention: Retention) -> Retenti
     return retention
 
 
-async def _ask_twice(caller: Caller, model: str, tokens: int) -> tuple[Exchange, Exchange]:
+async def _ask_twice(caller: EngineClient, model: str, tokens: int) -> tuple[TimedExchange, TimedExchange]:
     rules, mark = handbook(tokens * CHARACTERS_PER_TOKEN), new_mark()
     first, second = [await caller.send(marked(chat(rules, question(number)), mark), model) for number in range(2)]
     return first, second

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from proxy.commands.bench.errors import Refused, printable
-from proxy.commands.bench.exchange import Caller, chat
+from proxy.commands.bench.exchange import EngineClient, chat
 from proxy.commands.check.findings import Finding, fault, ok, warning
 from proxy.tokens.ids import ID_BYTES
 from proxy.tokens.rendering import render_chat
@@ -33,7 +33,7 @@ def load_tokenizer(source: str) -> "Tokenizer | Finding":
         return fault(f"{source} did not load: {printable(str(error)).rstrip('.')}.", fix)
 
 
-async def compare_tokenizer(caller: Caller, model: str, source: str, tokenizer: "Tokenizer") -> Finding:
+async def compare_tokenizer(caller: EngineClient, model: str, source: str, tokenizer: "Tokenizer") -> Finding:
     pair = f"The tokenizer {source} and the model {printable(model)}"
     fix = f"Set --tokenizer, or `tokenizer` under this model in `models`, to {OWN}."
     try:

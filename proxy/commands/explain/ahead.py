@@ -10,7 +10,7 @@ from proxy.ahead.exchange import Answer, Exchange, answer_forms, forms_of_messag
 from proxy.ahead.forecast import Forecast, Target
 from proxy.ahead.habits import last_answer
 from proxy.ahead.predict import PLACEHOLDER, Preview
-from proxy.commands.explain.dry_run import Forwarded, Setup, scope_of
+from proxy.commands.explain.dry_run import ReplayedRequest, Setup, scope_of
 from proxy.commands.explain.engine import EngineModel
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.report import AheadReport
@@ -54,7 +54,7 @@ class AheadRun:
             held, _ = cache.insert(job.prefix.parts, filler=min(cache.retention.checkpoints, default=0))
             backlog.advance(job, held, job.size, tokens=0)
 
-    def serve(self, logged: Logged, returned: list[Json], setup: Setup, forwarded: Forwarded) -> None:
+    def serve(self, logged: Logged, returned: list[Json], setup: Setup, forwarded: ReplayedRequest) -> None:
         """`returned` is the answer as a later request brings it back, if one does."""
         self.report.waited += self._read(logged._replace(request=forwarded.request), setup, forwarded.plan.link)
         self._now += 1

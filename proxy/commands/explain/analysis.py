@@ -12,7 +12,7 @@ from proxy.commands.explain.log import BadLog, Logged
 from proxy.commands.explain.remedies import Served, advice_for, loss_reports
 from proxy.commands.explain.report import ModelReport, Report, figures
 from proxy.commands.explain.returned import with_returned_answers
-from proxy.commands.explain.sizes import TokenCounter, sizes_of, token_counter
+from proxy.commands.explain.sizes import TextCounter, sizes_of, token_counter
 from proxy.commands.explain.templates import Templates
 from proxy.config.settings import Settings
 from proxy.model.mode import Mode
@@ -21,7 +21,7 @@ from proxy.rewrite.policy import Place
 
 
 def analyse(log: Sequence[Logged], settings: Settings, mode: Mode | None, templates: Templates) -> Report:
-    replay, skipped = Replay(), 0
+    replay, skipped = LogReplay(), 0
     setups: dict[Scope, Setup] = {}
     models, counter_for = [], cache(token_counter)
     template_of = cache(templates.find)
@@ -53,7 +53,7 @@ def analyse(log: Sequence[Logged], settings: Settings, mode: Mode | None, templa
     )
 
 
-class Replay:
+class LogReplay:
     def __init__(self) -> None:
         self._direct, self.proxied = EngineModel(finds_avoidable=True), DryRun(finds_avoidable=True)
         self.ahead = AheadRun(self.proxied.planner)
@@ -62,7 +62,7 @@ class Replay:
         self.actions: Counter[str] = Counter()
         self.families = FamilyTally()
 
-    def add(self, logged: Logged, returned: list[Json], prompt: Prompt, setup: Setup, counter: TokenCounter) -> None:
+    def add(self, logged: Logged, returned: list[Json], prompt: Prompt, setup: Setup, counter: TextCounter) -> None:
         before = self._direct.read(setup.model, prompt, setup.engine, logged.answer)
         self.ahead.pause_before(prompt)
         forwarded = self.proxied.serve(logged, prompt, setup)

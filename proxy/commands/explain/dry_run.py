@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.commands.explain.engine import Cost, EngineModel
+from proxy.commands.explain.engine import EngineModel, RequestCost
 from proxy.commands.explain.log import Logged
 from proxy.commands.explain.templates import Template
 from proxy.config.rewrite import Approval, RewriteOptions
@@ -97,11 +97,11 @@ def setup_of(scope: Scope, settings: Settings, mode: Mode | None, template: Temp
     return Setup(model, options, template, template.passed_probe, reads_ahead, scope.tenant)
 
 
-class Forwarded(NamedTuple):
+class ReplayedRequest(NamedTuple):
     plan: Plan
     """In mode `off` it was not applied, and serves to name the cause."""
     actions: tuple[str, ...]
-    cost: Cost
+    cost: RequestCost
     request: Json
     """As the engine gets it."""
     normalized: Json
@@ -124,7 +124,7 @@ class DryRun:
         ]
         return sorted(found, key=lambda suggestion: -suggestion.saved)
 
-    def serve(self, logged: Logged, prompt: Prompt, setup: Setup) -> Forwarded:
+    def serve(self, logged: Logged, prompt: Prompt, setup: Setup) -> ReplayedRequest:
         request, dialect = logged.request, logged.dialect
         assert dialect is not None
         is_on, normalizer = setup.options.mode != "off", Normalizer(setup.options)
@@ -141,4 +141,4 @@ class DryRun:
         actions = (*normalizer.actions, *plan.rewrite.actions) if is_on else ()
         link = plan.link if setup.reads_ahead else None
         cost = self._engine.read(setup.model, prompt, setup.engine, logged.answer, link)
-        return Forwarded(replace(plan, applied=is_on), actions, cost, request, normalized)
+        return ReplayedRequest(replace(plan, applied=is_on), actions, cost, request, normalized)

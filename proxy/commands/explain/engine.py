@@ -27,7 +27,7 @@ KEPT_SENTENCES = 1_000_000
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\\n)|(?<=[.!?] )|(?<=[。।])|(?=<\|end\|>)")
 
 
-class Cost(NamedTuple):
+class RequestCost(NamedTuple):
     characters: int
     prefill: int
     tokens: float
@@ -43,7 +43,7 @@ class EngineModel:
 
     def read(
         self, model: str, prompt: Prompt, template: Template, answer: Sequence[Turn], link: Link[Any] | None = None
-    ) -> Cost:
+    ) -> RequestCost:
         """With the request's `link`, checkpoints are placed first, as in serving."""
         parts, density = as_read(prompt, template.shape), template.bytes_per_token
         output = math.ceil(sum(len(turn.utf8) - len(ANSWER_OPENING) for turn in answer) / density)
@@ -59,7 +59,7 @@ class EngineModel:
             avoidable = 0 if only_grows else repeated
             self._sentences.add(hash((model, one)) for turn in answer for one in _SENTENCE_END.split(turn.text))
         tokens = (sum(map(len, parts)) - reuse.size) / density
-        return Cost(len(text_from(parts, 0)), len(text_from(parts, reuse.size)), tokens, avoidable)
+        return RequestCost(len(text_from(parts, 0)), len(text_from(parts, reuse.size)), tokens, avoidable)
 
     def _cache(self, model: str, retention: Retention, density: float) -> PrefixCache:
         if (cache := self._caches.get((model, retention))) is None:

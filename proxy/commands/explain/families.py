@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.commands.explain.dry_run import DryRun
-from proxy.commands.explain.engine import Cost
+from proxy.commands.explain.engine import RequestCost
 from proxy.commands.explain.report import FamilyReport, figures
 from proxy.commands.explain.sizes import Sizes, tokens_by_part
 from proxy.prompt.parts import Scope
@@ -16,12 +16,12 @@ TEMPLATE_USES = 3
 
 
 @dataclass
-class Usage:
+class ApplicationUsage:
     """The requests of one application."""
 
     scope: Scope
     tenant: str
-    costs: list[tuple[Cost, Cost]] = field(default_factory=list)
+    costs: list[tuple[RequestCost, RequestCost]] = field(default_factory=list)
     """Before and after."""
     texts: list[tuple[str, Sizes]] = field(default_factory=list)
     """The text, and the sizes of the rest."""
@@ -29,12 +29,12 @@ class Usage:
 
 class FamilyTally:
     def __init__(self) -> None:
-        self._usages: dict[Application, Usage] = {}
+        self._usages: dict[Application, ApplicationUsage] = {}
 
-    def add(self, tenant: str, plan: Plan, before: Cost, after: Cost, sizes: Sizes) -> None:
+    def add(self, tenant: str, plan: Plan, before: RequestCost, after: RequestCost, sizes: Sizes) -> None:
         for text in plan.seen.texts if plan.seen else ():
             if plan.seen and text.application and text.head.text:
-                usage = self._usages.setdefault(text.application, Usage(plan.seen.scope, tenant))
+                usage = self._usages.setdefault(text.application, ApplicationUsage(plan.seen.scope, tenant))
                 usage.costs.append((before, after))
                 usage.texts.append((text.head.text, sizes))
 
@@ -44,12 +44,12 @@ class FamilyTally:
         return sorted(reports, key=lambda report: -report.requests)
 
 
-def _is_shown(application: Application, usage: Usage) -> bool:
+def _is_shown(application: Application, usage: ApplicationUsage) -> bool:
     is_template = bool(application.layout.parts) and len(usage.costs) >= TEMPLATE_USES
     return bool(application.samples) and (is_template or not application.layout.in_message)
 
 
-def _report(application: Application, usage: Usage, dry_run: DryRun) -> FamilyReport:
+def _report(application: Application, usage: ApplicationUsage, dry_run: DryRun) -> FamilyReport:
     scope, layout, setup = usage.scope, application.layout, dry_run.setups[usage.scope]
     is_on = setup.options.mode != "off"
     policy, approvals = (setup.policy, setup.approvals(scope)) if is_on else (Policy(frozenset()), {})

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from proxy.commands.explain.engine import Cost
+from proxy.commands.explain.engine import RequestCost
 from proxy.commands.explain.report import LossReport, figures
 from proxy.rewrite.causes import Cause
 from proxy.rewrite.choose import moving_notes
@@ -30,8 +30,8 @@ FOR_A_NOTE = "A system message among the turns moves or changes. Send it beside 
 
 
 class Served(NamedTuple):
-    before: Cost
-    after: Cost
+    before: RequestCost
+    after: RequestCost
     cause: str | None
     at: str | None
     advice: str | None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from proxy.commands.explain.engine import Cost
+from proxy.commands.explain.engine import RequestCost
 from proxy.engines.info import Retention
 from proxy.model.mode import Mode
 from proxy.prompt.template import TemplateShape
@@ -106,7 +106,7 @@ class Report(Struct):
     ahead: AheadReport
 
 
-def figures(costs: Sequence[Cost]) -> Figures:
+def figures(costs: Sequence[RequestCost]) -> Figures:
     characters, prefill = sum(cost.characters for cost in costs), sum(cost.prefill for cost in costs)
     reuse = round(1 - prefill / characters, 4) if characters else 0.0
     return Figures(

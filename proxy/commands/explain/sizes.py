@@ -22,14 +22,14 @@ MAX_EXAMPLE_TURNS = 64
 REMEMBERED_TEXTS = 4096
 
 
-class TokenCounter(NamedTuple):
+class TextCounter(NamedTuple):
     tokens: Callable[[str], float]
     is_exact: bool
 
 
-def token_counter(tokenizer: str | None) -> TokenCounter:
+def token_counter(tokenizer: str | None) -> TextCounter:
     """It estimates if there is no tokenizer, or none that loads."""
-    estimate = TokenCounter(lambda text: len(text) / CHARACTERS_PER_TOKEN, is_exact=False)
+    estimate = TextCounter(lambda text: len(text) / CHARACTERS_PER_TOKEN, is_exact=False)
     if tokenizer is None:
         return estimate
     from proxy.tokens.tokenizer import load
@@ -38,13 +38,13 @@ def token_counter(tokenizer: str | None) -> TokenCounter:
         loaded = load(tokenizer)
     except Exception:  # the libraries that load a tokenizer raise errors of many kinds
         return estimate
-    return TokenCounter(lru_cache(REMEMBERED_TEXTS)(lambda text: len(loaded.encode(text)) / ID_BYTES), is_exact=True)
+    return TextCounter(lru_cache(REMEMBERED_TEXTS)(lambda text: len(loaded.encode(text)) / ID_BYTES), is_exact=True)
 
 
 class Sizes(NamedTuple):
     """What is kept of a request until its family is known."""
 
-    counter: TokenCounter
+    counter: TextCounter
     system: str
     tools: float
     opening: list[tuple[int, float]]
@@ -53,7 +53,7 @@ class Sizes(NamedTuple):
     last_message: float
 
 
-def sizes_of(prompt: Prompt, counter: TokenCounter) -> Sizes:
+def sizes_of(prompt: Prompt, counter: TextCounter) -> Sizes:
     turns = [counter.tokens(turn.text) for turn in prompt.turns]
     last = turns[-1] if turns and prompt.turns[-1].role == "user" else 0
     tools = sum(counter.tokens(json.dumps(tool, ensure_ascii=False)) for tool in prompt.tools)

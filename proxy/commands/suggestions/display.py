@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from proxy.rewrite.suggestions import Message, Suggestion
+from proxy.rewrite.suggestions import ShownMessage, Suggestion
 
 PLACES = {
     "stay": ("stays", "yellow"),
@@ -60,7 +60,7 @@ def plain(text: str) -> str:
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _display_messages(console: Console, messages: Sequence[Message]) -> None:
+def _display_messages(console: Console, messages: Sequence[ShownMessage]) -> None:
     for message in messages:
         lines = plain(message.text).split("\n")
         for role, text in zip([message.role, *[""] * len(lines)], lines, strict=False):

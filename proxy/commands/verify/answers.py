@@ -14,16 +14,16 @@ MAX_COMPARED_WORDS = 500
 CALL_TYPES = ("function_call", "tool_use")
 
 
-class Call(Struct, frozen=True):
+class ToolCall(Struct, frozen=True):
     name: str
     arguments: str
     """In one spelling, if they are JSON."""
 
 
-class Answer(Struct, frozen=True):
+class ModelAnswer(Struct, frozen=True):
     text: str
     """Without reasoning."""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     cut: bool = False
     """True if it reached the limit on tokens."""
 
@@ -31,7 +31,7 @@ class Answer(Struct, frozen=True):
         return "\n".join(filter(None, [self.text, *(f"{call.name}({call.arguments})" for call in self.calls)]))
 
 
-def read_answer(dialect: Dialect, body: Json, *, cut: bool) -> Answer:
+def read_answer(dialect: Dialect, body: Json, *, cut: bool) -> ModelAnswer:
     texts, calls = [as_text(body.get("response"))], []  # Ollama's /api/generate has no messages
     for message in dialect.answer_messages(body, reasoning=False):
         content = message.get("content")
@@ -41,37 +41,37 @@ def read_answer(dialect: Dialect, body: Json, *, cut: bool) -> Answer:
         calls += [item for item in (message, *parts) if item.get("type") in CALL_TYPES]
     # An engine without a reasoning parser leaves the reasoning in the text.
     text = "".join(texts).rpartition("</think>")[2].partition("<think>")[0].strip()
-    return Answer(text, tuple(map(_call, calls)), cut)
+    return ModelAnswer(text, tuple(map(_call, calls)), cut)
 
 
-def differs(one: Answer, other: Answer) -> bool:
+def differs(one: ModelAnswer, other: ModelAnswer) -> bool:
     """Whitespace does not count, nor does the order of keys in JSON."""
     return _normal(one.text) != _normal(other.text) or one.calls != other.calls
 
 
-def has_json(answer: Answer) -> bool:
+def has_json(answer: ModelAnswer) -> bool:
     return bool(answer.calls) or _decoded(answer.text) is not None
 
 
-def breaks_json(before: Answer, after: Answer) -> bool:
+def breaks_json(before: ModelAnswer, after: ModelAnswer) -> bool:
     """True if a text or a call's arguments were JSON, and now are not. An answer that was cut off proves nothing."""
     in_text = _decoded(before.text) is not None and _decoded(after.text) is None and not after.calls
     return not after.cut and (in_text or _broken_calls(after) > _broken_calls(before))
 
 
-def similarity(one: Answer, other: Answer) -> float:
+def similarity(one: ModelAnswer, other: ModelAnswer) -> float:
     """The share of their words that they have in common, in order."""
     words, others = (answer.shown().split()[:MAX_COMPARED_WORDS] for answer in (one, other))
     return SequenceMatcher(None, words, others, autojunk=False).ratio()
 
 
-def _broken_calls(answer: Answer) -> int:
+def _broken_calls(answer: ModelAnswer) -> int:
     return sum(_decoded(call.arguments) is None for call in answer.calls)
 
 
-def _call(function: Json) -> Call:
+def _call(function: Json) -> ToolCall:
     arguments = function.get("arguments", function.get("input")) or {}
-    return Call(
+    return ToolCall(
         as_text(function.get("name")), _normal(arguments if isinstance(arguments, str) else json.dumps(arguments))
     )
 

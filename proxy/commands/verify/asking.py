@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from proxy.commands.bench.errors import CommandError, Refused
-from proxy.commands.bench.exchange import Caller, Query
-from proxy.commands.verify.answers import Answer, read_answer
+from proxy.commands.bench.exchange import ApiRequest, EngineClient
+from proxy.commands.verify.answers import ModelAnswer, read_answer
 from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.choices import LIMITS
 from proxy.dialects.conversation import has_only_client_tools
@@ -27,11 +27,11 @@ SAMPLING_FIELDS = ("n", "best_of", "dynatemp_range", "xtc_probability", "sampler
 
 
 class Asker:
-    def __init__(self, caller: Caller, seconds: float, concurrency: int) -> None:
+    def __init__(self, caller: EngineClient, seconds: float, concurrency: int) -> None:
         self.caller, self._concurrency = caller, concurrency
         self.deadline = asyncio.get_running_loop().time() + seconds
 
-    async def ask(self, query: Query, model: str, max_tokens: int) -> Answer:
+    async def ask(self, query: ApiRequest, model: str, max_tokens: int) -> ModelAnswer:
         """Raises `Refused` if this request gets no answer, and `CommandError` if none will."""
         limit = max(min([max_tokens, *_own_limits(query.request)]), FEWEST_TOKENS)
         exchange = await self.caller.send(_greedy(query), model, limit)
@@ -66,20 +66,20 @@ class LeftOut(Counter[str]):
             self[reason if reason in self or len(self) < MAX_REASONS else "other reasons"] += count
 
 
-def has_effects(query: Query) -> bool:
+def has_effects(query: ApiRequest) -> bool:
     """True if the engine would need or change state of its own, or run a tool itself."""
     dialect, request = _greedy(query)
     return dialect.is_stateful(request) or not has_only_client_tools(request) or "web_search_options" in request
 
 
-def _greedy(query: Query) -> Query:
+def _greedy(query: ApiRequest) -> ApiRequest:
     dialect, request = query
     request = {name: value for name, value in request.items() if name not in SAMPLING_FIELDS}
     if is_ollama_path(dialect.path):
         request.pop("keep_alive", None)  # it could unload the model
-        return Query(dialect, {**request, "options": {**as_object(request.get("options")), "temperature": 0}})
+        return ApiRequest(dialect, {**request, "options": {**as_object(request.get("options")), "temperature": 0}})
     unstored = {"store": False} if dialect is RESPONSES or "store" in request else {}
-    return Query(dialect, {**request, **unstored, "temperature": 0})
+    return ApiRequest(dialect, {**request, **unstored, "temperature": 0})
 
 
 def _own_limits(request: Json) -> list[int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from proxy.commands.bench.errors import Refused, printable
-from proxy.commands.bench.exchange import Query
+from proxy.commands.bench.exchange import ApiRequest
 from proxy.commands.bench.plan import choose_model
 from proxy.commands.bench.progress import ProgressDisplay
 from proxy.commands.explain.dry_run import Setup
@@ -16,8 +16,8 @@ from proxy.commands.verify.asking import OUT_OF_TIME, Asker, LeftOut
 from proxy.commands.verify.intervals import paired_difference
 from proxy.commands.verify.options import PlaceChoice, VerifyOptions
 from proxy.commands.verify.questions.places import chosen_place, moved
-from proxy.commands.verify.questions.scenes import QUESTIONS_PER_SCENE, SHAPES, Question, Scene
-from proxy.commands.verify.report import PlaceReport, QuestionsReport, Score
+from proxy.commands.verify.questions.scenes import QUESTIONS_PER_SCENE, SHAPES, Scene, SceneQuestion
+from proxy.commands.verify.report import PairedScore, PlaceReport, QuestionsReport
 from proxy.commands.verify.setups import find_setups
 from proxy.config.settings import Settings
 from proxy.dialects.registry import CHAT
@@ -51,8 +51,8 @@ async def verify_built_in(
     results: list[Result] = []
     left_out = LeftOut()
 
-    async def is_right(scene: Scene, question: Question, place: Place) -> bool:
-        query = Query(CHAT, moved(scene, scene.request(question.turns), place) | fields)
+    async def is_right(scene: Scene, question: SceneQuestion, place: Place) -> bool:
+        query = ApiRequest(CHAT, moved(scene, scene.request(question.turns), place) | fields)
         limit = options.max_tokens or (CALL_TOKENS if question.tool else TEXT_TOKENS)
         return question.is_answered_by(await asker.ask(query, model, limit))
 
@@ -94,12 +94,14 @@ def _name(place: Place) -> str:
 def _place_report(name: str, places: Mapping[str, Place], results: Sequence[Result]) -> PlaceReport:
     """`places` has the place for each shape."""
 
-    def score(own: Iterable[Result]) -> Score:
+    def score(own: Iterable[Result]) -> PairedScore:
         marks = [(result.right[Place.STAY], result.right[places[result.shape]]) for result in own]
         lost, gained, kept = marks.count((True, False)), marks.count((False, True)), marks.count((True, True))
-        return Score(len(marks), kept + lost, kept + gained, lost, gained, paired_difference(gained, lost, len(marks)))
+        return PairedScore(
+            len(marks), kept + lost, kept + gained, lost, gained, paired_difference(gained, lost, len(marks))
+        )
 
-    def scores_by(key: Callable[[Result], str]) -> dict[str, Score]:
+    def scores_by(key: Callable[[Result], str]) -> dict[str, PairedScore]:
         groups = defaultdict(list)
         for result in results:
             groups[key(result)].append(result)

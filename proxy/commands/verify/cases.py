@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.commands.bench.errors import printable
-from proxy.commands.bench.exchange import Query
-from proxy.commands.explain.dry_run import DryRun, Forwarded, Setup
+from proxy.commands.bench.exchange import ApiRequest
+from proxy.commands.explain.dry_run import DryRun, ReplayedRequest, Setup
 from proxy.commands.explain.log import Logged
 from proxy.prompt.parts import Scope
 from proxy.rewrite.observe import Text
@@ -30,11 +30,11 @@ class Group(NamedTuple):
     move: str
 
 
-class Case(NamedTuple):
+class RewrittenRequest(NamedTuple):
     number: int
     model: str
-    sent: Query
-    rewritten: Query
+    sent: ApiRequest
+    rewritten: ApiRequest
     groups: tuple[Group, ...]
 
 
@@ -45,9 +45,9 @@ def suggestions_for(log: Log, setups: Mapping[Scope, Setup]) -> list[Suggestion]
     return dry_run.suggestions()
 
 
-def rewritten_cases(log: Log, setups: Mapping[Scope, Setup], approval: str | None = None) -> list[Case]:
+def rewritten_cases(log: Log, setups: Mapping[Scope, Setup], approval: str | None = None) -> list[RewrittenRequest]:
     """Equal requests make one case. With the id of an approval, only the requests that it changes count."""
-    found: dict[int, tuple[int, str, Logged, Forwarded]] = {}
+    found: dict[int, tuple[int, str, Logged, ReplayedRequest]] = {}
     for number, model, logged, forwarded in _served(log, setups, DryRun()):
         is_meant = approval is None or approval in forwarded.plan.forwarding.ordering.approvals
         if is_meant and forwarded.request != logged.request:
@@ -61,11 +61,15 @@ def rewritten_cases(log: Log, setups: Mapping[Scope, Setup], approval: str | Non
         groups = tuple(
             Group(scope, *_family(texts[::-1] if move == "user-template" else texts), move) for move in moves
         )
-        cases.append(Case(number, model, Query(logged.dialect, logged.request), Query(logged.dialect, request), groups))
+        cases.append(
+            RewrittenRequest(
+                number, model, ApiRequest(logged.dialect, logged.request), ApiRequest(logged.dialect, request), groups
+            )
+        )
     return cases
 
 
-def in_fair_order(cases: Sequence[Case]) -> list[Case]:
+def in_fair_order(cases: Sequence[RewrittenRequest]) -> list[RewrittenRequest]:
     """One of each group comes first, and the rest at random. So a run that is cut short is still a fair sample."""
     shuffled = Random(0).sample(cases, len(cases))
     firsts = {group: case.number for case in reversed(shuffled) for group in case.groups}
@@ -73,7 +77,9 @@ def in_fair_order(cases: Sequence[Case]) -> list[Case]:
     return sorted(shuffled, key=lambda case: case.number not in leading)
 
 
-def _served(log: Log, setups: Mapping[Scope, Setup], dry_run: DryRun) -> Iterator[tuple[int, str, Logged, Forwarded]]:
+def _served(
+    log: Log, setups: Mapping[Scope, Setup], dry_run: DryRun
+) -> Iterator[tuple[int, str, Logged, ReplayedRequest]]:
     for number, model, logged in log:
         prompt = logged.dialect.prompt(logged.request) if logged.dialect else None
         if prompt is not None and (setup := setups.get(Scope(logged.tenant, model))):

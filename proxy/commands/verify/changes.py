@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from proxy.commands.bench.errors import Refused
 from proxy.commands.explain.dry_run import Setup
-from proxy.commands.verify.answers import Answer, breaks_json, differs, has_json, similarity
+from proxy.commands.verify.answers import ModelAnswer, breaks_json, differs, has_json, similarity
 from proxy.commands.verify.asking import OUT_OF_TIME, Asker, LeftOut
-from proxy.commands.verify.cases import Case, Group
+from proxy.commands.verify.cases import Group, RewrittenRequest
 from proxy.commands.verify.intervals import paired_difference, share
-from proxy.commands.verify.report import Changes, MoveReport, Pair, Rate
+from proxy.commands.verify.report import ChangeRate, Changes, MoveReport, Pair
 from proxy.prompt.parts import Scope
 from proxy.rewrite.policy import Place
 
@@ -24,17 +24,17 @@ SWITCHES = {
     "fold-case": "rewrite: {fold_case: []}",
 }
 
-Test = Callable[[Answer, Answer], bool]
+Test = Callable[[ModelAnswer, ModelAnswer], bool]
 
 
-class Trial(NamedTuple):
-    case: Case
-    first: Answer
-    again: Answer
-    rewritten: Answer
+class AnswerTrial(NamedTuple):
+    case: RewrittenRequest
+    first: ModelAnswer
+    again: ModelAnswer
+    rewritten: ModelAnswer
 
 
-def _calls_differ(one: Answer, other: Answer) -> bool:
+def _calls_differ(one: ModelAnswer, other: ModelAnswer) -> bool:
     return one.calls != other.calls
 
 
@@ -43,11 +43,11 @@ FAULTS: Mapping[str, Test] = {"broken JSON": breaks_json, "changed tool call": _
 
 
 async def run_trials(
-    asker: Asker, cases: Sequence[Case], max_tokens: int, left_out: LeftOut, on_case: Callable[[], None]
-) -> list[Trial]:
+    asker: Asker, cases: Sequence[RewrittenRequest], max_tokens: int, left_out: LeftOut, on_case: Callable[[], None]
+) -> list[AnswerTrial]:
     trials, unfinished = [], len(cases)
 
-    async def compare(case: Case) -> None:
+    async def compare(case: RewrittenRequest) -> None:
         nonlocal unfinished
         on_case()
         answers = []
@@ -61,7 +61,7 @@ async def run_trials(
             if all(answer.cut and not answer.shown() for answer in answers):
                 left_out.add("the model was still reasoning at the limit on tokens; see --max-tokens")
             else:
-                trials.append(Trial(case, *answers))
+                trials.append(AnswerTrial(case, *answers))
         unfinished -= 1
 
     await asker.each(cases, compare)
@@ -69,7 +69,7 @@ async def run_trials(
     return trials
 
 
-def changes_in(trials: Sequence[Trial]) -> Changes | None:
+def changes_in(trials: Sequence[AnswerTrial]) -> Changes | None:
     if (answers := _rate(trials, differs)) is None:
         return None
     with_calls = [trial for trial in trials if trial.first.calls or trial.again.calls or trial.rewritten.calls]
@@ -77,10 +77,12 @@ def changes_in(trials: Sequence[Trial]) -> Changes | None:
     return Changes(len(trials), answers, _rate(with_calls, _calls_differ), _rate(with_json, breaks_json))
 
 
-def move_reports(cases: Sequence[Case], trials: Sequence[Trial], setups: Mapping[Scope, Setup]) -> list[MoveReport]:
+def move_reports(
+    cases: Sequence[RewrittenRequest], trials: Sequence[AnswerTrial], setups: Mapping[Scope, Setup]
+) -> list[MoveReport]:
     """The busiest comes first."""
     by_number = {trial.case.number: trial for trial in trials}
-    members: defaultdict[Group, list[Trial | None]] = defaultdict(list)
+    members: defaultdict[Group, list[AnswerTrial | None]] = defaultdict(list)
     for case in cases:
         for group in case.groups:
             members[group].append(by_number.get(case.number))
@@ -109,7 +111,7 @@ def switch_off(move: str, setup: Setup) -> str:
     return f"models: {{{json.dumps(setup.model)}: {{{own}}}}}"
 
 
-def worst_pairs(trials: Sequence[Trial]) -> list[Pair]:
+def worst_pairs(trials: Sequence[AnswerTrial]) -> list[Pair]:
     """Those that noise does not explain come first, then the gravest faults, then the least alike."""
     changed = [trial for trial in trials if differs(trial.first, trial.rewritten)]
     changed.sort(
@@ -122,19 +124,21 @@ def worst_pairs(trials: Sequence[Trial]) -> list[Pair]:
     return [_pair(trial) for trial in changed[:WORST_PAIRS]]
 
 
-def _rate(trials: Sequence[Trial], happens: Test) -> Rate | None:
+def _rate(trials: Sequence[AnswerTrial], happens: Test) -> ChangeRate | None:
     marks = [(happens(trial.first, trial.rewritten), happens(trial.first, trial.again)) for trial in trials]
     if not marks:
         return None
     rewritten, noise = (share(sum(side), len(marks)) for side in zip(*marks, strict=True))
-    return Rate(rewritten, noise, paired_difference(marks.count((True, False)), marks.count((False, True)), len(marks)))
+    return ChangeRate(
+        rewritten, noise, paired_difference(marks.count((True, False)), marks.count((False, True)), len(marks))
+    )
 
 
-def _fault(trial: Trial) -> str:
+def _fault(trial: AnswerTrial) -> str:
     return next(name for name, happens in FAULTS.items() if happens(trial.first, trial.rewritten))
 
 
-def _pair(trial: Trial) -> Pair:
+def _pair(trial: AnswerTrial) -> Pair:
     dialect, request = trial.case.sent
     prompt = dialect.prompt(request)
     last_message = prompt.turns[-1].text[-SHOWN_CHARACTERS:] if prompt and prompt.turns else ""

@@ -10,7 +10,7 @@ from proxy.commands.explain.display import MAX_LISTED
 from proxy.commands.explain.report import ModelReport
 from proxy.commands.suggestions.display import count_of, plain
 from proxy.commands.verify.intervals import Estimate
-from proxy.commands.verify.report import Changes, LogReport, MoveReport, Pair, QuestionsReport, Score
+from proxy.commands.verify.report import Changes, LogReport, MoveReport, Pair, PairedScore, QuestionsReport
 from proxy.prompt.template import TemplateShape
 
 SHOWN_CHARACTERS = 600
@@ -109,12 +109,12 @@ def _display_questions(console: Console, report: QuestionsReport) -> None:
     console.print("In brackets are 95% intervals. * marks a loss that chance does not explain.")
 
 
-def _by_shape(scores: Mapping[str, Score], places: Mapping[str, str]) -> Table:
+def _by_shape(scores: Mapping[str, PairedScore], places: Mapping[str, str]) -> Table:
     rows = [(name, place.partition(",")[0], *_score(scores[name])) for name, place in places.items() if name in scores]
     return _table(("shape", "place", *SCORE_COLUMNS), rows)
 
 
-def _score(score: Score) -> tuple[str, str, str]:
+def _score(score: PairedScore) -> tuple[str, str, str]:
     mark = " *" * (score.difference.high < 0)
     return f"{score.right_as_sent}/{score.asked}", f"{score.right}/{score.asked}", _points(score.difference) + mark
 

@@ -6,7 +6,7 @@ from proxy.commands.explain.report import ModelReport
 from proxy.commands.verify.intervals import Estimate
 
 
-class Rate(Struct):
+class ChangeRate(Struct):
     """How often something happened to an answer."""
 
     rewritten: Estimate
@@ -17,10 +17,10 @@ class Rate(Struct):
 
 class Changes(Struct):
     compared: int
-    answers: Rate
-    tool_calls: Rate | None
+    answers: ChangeRate
+    tool_calls: ChangeRate | None
     """Among the requests with a call in any of their answers."""
-    broken_json: Rate | None
+    broken_json: ChangeRate | None
     """Among those whose first answer was JSON or a call."""
 
 
@@ -65,7 +65,7 @@ class LogReport(Struct, tag="log", tag_field="source"):
         return self.changes.answers.beyond_noise.value if self.changes else None
 
 
-class Score(Struct):
+class PairedScore(Struct):
     asked: int
     right_as_sent: int
     right: int
@@ -76,9 +76,9 @@ class Score(Struct):
 
 class PlaceReport(Struct):
     place: str
-    score: Score
-    shapes: dict[str, Score]
-    topics: dict[str, Score]
+    score: PairedScore
+    shapes: dict[str, PairedScore]
+    topics: dict[str, PairedScore]
 
 
 class QuestionsReport(Struct, tag="questions", tag_field="source"):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from proxy.commands.bench.errors import CommandError, printable
-from proxy.commands.bench.exchange import Query
+from proxy.commands.bench.exchange import ApiRequest
 from proxy.commands.check.template import stored_results
 from proxy.commands.explain.analysis import model_report
 from proxy.commands.explain.dry_run import Setup, setup_of, setup_scope
@@ -48,7 +48,9 @@ async def _probe(asker: Asker, model: str) -> Verdict:
     try:
         async with asyncio.timeout_at(asker.deadline):
             while trial := probe.next_trial():
-                answer = await asker.ask(Query(CHAT, {"messages": trial.messages(), **fields}), model, ANSWER_TOKENS)
+                answer = await asker.ask(
+                    ApiRequest(CHAT, {"messages": trial.messages(), **fields}), model, ANSWER_TOKENS
+                )
                 probe.record(trial, answer.text)
     except TimeoutError:
         fix = "Raise --seconds, or list the places in `rewrite.places`."

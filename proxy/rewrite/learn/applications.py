@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from proxy.prompt.parts import digest_of
 from proxy.rewrite.layout import Layout
-from proxy.rewrite.learn.review import WINDOW, Review, Verdict
-from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.learn.review import WINDOW, Review, ReviewResult
+from proxy.rewrite.learn.samples import PromptHead, Sample
 from proxy.rewrite.policy import Policy
 from proxy.rewrite.suggestions import Proposal, phrases_of
 from proxy.rewrite.text.outline import Outline
@@ -95,7 +95,7 @@ class Application:
         while len(self.samples) > 3 and len(self.samples) * len(outline.text) > MAX_WINDOW_SIZE:
             self.samples.popleft()
 
-    def has_sent(self, head: Head, outline: Outline) -> bool:
+    def has_sent(self, head: PromptHead, outline: Outline) -> bool:
         return _fit(self, head, outline) is not None
 
     def is_surprised_by(self, parts: Iterator[str]) -> bool:
@@ -109,7 +109,7 @@ class Application:
         )
         return Review(list(self.samples), self.layout, policy) if is_due and len(self.samples) > 1 else None
 
-    def conclude(self, review: Review, verdict: Verdict) -> bool:
+    def conclude(self, review: Review, verdict: ReviewResult) -> bool:
         """Returns whether the layout has changed."""
         is_settled = _places(verdict.layout) == _places(self.layout)
         self._unreviewed, self._interval = (
@@ -142,12 +142,12 @@ class Applications:
             self._known[name] = self._new.pop(name)
         return self._known.get(name)
 
-    def find(self, head: Head, outline: Outline) -> Application | None:
+    def find(self, head: PromptHead, outline: Outline) -> Application | None:
         """The one that fits best. Replicas that know the same ones choose the same."""
         found = [(fit, own.layout.acts, own.name) for own in self if (fit := _fit(own, head, outline))]
         return self.get(max(found)[2]) if found else None
 
-    def start(self, head: Head, outline: Outline) -> Application:
+    def start(self, head: PromptHead, outline: Outline) -> Application:
         name = f"{digest_of(head.text, head.tools.digest):016x}"
         signature = Signature(outline.opening, len(head.text), head.tools.names)
         self._known.pop(name, None)
@@ -176,7 +176,7 @@ class Applications:
             del self._new[application.name]
 
 
-def _fit(application: Application, head: Head, outline: Outline) -> tuple[bool, int] | None:
+def _fit(application: Application, head: PromptHead, outline: Outline) -> tuple[bool, int] | None:
     """Whether they open alike, and the fixed text that it has less what it lacks. None for another application."""
     signature, layout, names = application.signature, application.layout, head.tools.names
     opens_alike, own = signature.opening == outline.opening, names if signature.tools is None else signature.tools

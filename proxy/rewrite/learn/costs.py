@@ -11,7 +11,7 @@ from proxy.prompt.parts import PIECE_BREAK, Prompt, Tail, Turn
 from proxy.prompt.prefixes import Parts, size_of
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
 from proxy.rewrite.layout import Layout, Marks, order_of
-from proxy.rewrite.learn.samples import Head, Sample
+from proxy.rewrite.learn.samples import PromptHead, Sample
 from proxy.rewrite.ordering import TOOLS_AS_SENT, Arrangement, TextOrder, ToolOrder, arrange
 from proxy.rewrite.policy import PER_TURN, Permissions, Place, Policy, open_places
 from proxy.rewrite.text.outline import Outline
@@ -86,7 +86,7 @@ class Replay:
             self._marks[key] = layout.marks(self.outlines[text])
         return self._marks[key]
 
-    def forwarded(self, head: Head, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
+    def forwarded(self, head: PromptHead, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
         """Most of the layouts that are tried agree on most requests, so each result is kept."""
         marks, tools = self.marks(head.text, layout), layout.tool_order(permissions)
         placements = {key: own for key, own in layout.placements(permissions).items() if key in marks}
@@ -95,7 +95,7 @@ class Replay:
             self._forwarded[key] = self._forward(head, sample, layout, permissions)
         return self._forwarded[key]
 
-    def _forward(self, head: Head, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
+    def _forward(self, head: PromptHead, sample: Sample, layout: Layout, permissions: Permissions) -> Forwarded:
         text, outline = head.text, self.outlines[head.text]
         order = order_of(outline, self.marks(text, layout), layout.placements(permissions), len(head.tools.encoded))
         if layout.in_message:
@@ -110,7 +110,7 @@ class Replay:
         per_turn = next(((place, own) for place, own in arranged.moved.items() if place in PER_TURN), None)
         return Forwarded(order, arranged, (b"%d" % head.before, *self._as_read(arranged, head, tools)), per_turn)
 
-    def _as_read(self, arranged: Arrangement, head: Head, tools: bytes) -> list[bytes]:
+    def _as_read(self, arranged: Arrangement, head: PromptHead, tools: bytes) -> list[bytes]:
         pieces = arranged.text.split(PIECE_BREAK)
         late = [(Place.AFTER_TOOLS, "system"), (Place.FIRST_MESSAGE, "user")]
         turns = [Turn(role, arranged.moved[place]) for place, role in late if place in arranged.moved]

@@ -26,7 +26,7 @@ class Review(NamedTuple):
     policy: Policy
 
 
-class Verdict(NamedTuple):
+class ReviewResult(NamedTuple):
     layout: Layout
     proposals: Sequence[Proposal] = ()
     known_parts: frozenset[str] = frozenset()
@@ -38,12 +38,12 @@ class Verdict(NamedTuple):
     """The sentences that all samples had. A layout that is kept may have others, which were equal by chance."""
 
 
-def conduct(review: Review) -> Verdict:
+def conduct(review: Review) -> ReviewResult:
     samples, current, policy = review
     outlines = _outlines(samples)
     changes = changes_in(samples, outlines, in_message=current.in_message)
     if strangers := _strangers(samples, outlines, changes):
-        return Verdict(current, strangers=strangers)
+        return ReviewResult(current, strangers=strangers)
     replay = Replay(samples, outlines, policy)
     found = with_suggestions(default_layout(changes, replay), replay)
     layout = found if _replaces(found, current, replay) else current
@@ -51,7 +51,7 @@ def conduct(review: Review) -> Verdict:
     if policy.awaits_probe:
         passed = Replay(samples, outlines, replace(policy, places=policy.places | LATE_SYSTEM))
         wants_probe = any(part.place in LATE_SYSTEM for part in default_layout(changes, passed).parts.values())
-    return Verdict(layout, proposals_for(layout, replay), frozenset(changes.parts), wants_probe, (), changes.fixed)
+    return ReviewResult(layout, proposals_for(layout, replay), frozenset(changes.parts), wants_probe, (), changes.fixed)
 
 
 def _outlines(samples: Sequence[Sample]) -> dict[str, Outline]:

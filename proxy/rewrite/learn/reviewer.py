@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cachetools import LRUCache
 
-from proxy.rewrite.learn.review import Review, Verdict, conduct
+from proxy.rewrite.learn.review import Review, ReviewResult, conduct
 from proxy.telemetry.metrics import Metrics
 
 THREADS = 2  # so that one slow review does not hold up the others
@@ -19,7 +19,7 @@ BURST = 3.0  # seconds
 MAX_SHARED_CHARGE = 0.5  # seconds of one review that count against the other tenants
 
 
-class Budget:
+class CpuBudget:
     """Seconds of CPU, which come back at a fixed rate."""
 
     def __init__(self, share: float, burst: float) -> None:
@@ -43,19 +43,19 @@ class Reviewer:
     def __init__(self, metrics: Metrics) -> None:
         self._threads = ThreadPoolExecutor(THREADS, "warmfront-review")
         self._running: dict[str, asyncio.Future[None]] = {}
-        self._budgets: LRUCache[str, Budget] = LRUCache(MAX_TENANTS)
-        self._total = Budget(TOTAL_SHARE, 2 * BURST)
+        self._budgets: LRUCache[str, CpuBudget] = LRUCache(MAX_TENANTS)
+        self._total = CpuBudget(TOTAL_SHARE, 2 * BURST)
         self._fault = metrics.degradation("learning", "layouts stay as they are")
         self._backlog = metrics.degradation("learning_backlog", "some requests are not learned from")
 
     def running(self, tenant: str) -> asyncio.Future[None] | None:
         return self._running.get(tenant)
 
-    def start(self, tenant: str, reviews: Sequence[Review], conclude: Callable[[list[Verdict]], None]) -> bool:
+    def start(self, tenant: str, reviews: Sequence[Review], conclude: Callable[[list[ReviewResult]], None]) -> bool:
         """`conclude` is called on the event loop. Returns False if the reviews cannot be done now."""
         if tenant in self._running:
             return False
-        budget = self._budgets.get(tenant) or self._budgets.setdefault(tenant, Budget(TENANT_SHARE, BURST))
+        budget = self._budgets.get(tenant) or self._budgets.setdefault(tenant, CpuBudget(TENANT_SHARE, BURST))
         if budget.is_spent or self._total.is_spent or len(self._running) >= MAX_WAITING:
             self._backlog.report("reviews have used up their share of the CPU")
             return False
@@ -68,7 +68,7 @@ class Reviewer:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _run(
-        self, tenant: str, reviews: Sequence[Review], budget: Budget, conclude: Callable[[list[Verdict]], None]
+        self, tenant: str, reviews: Sequence[Review], budget: CpuBudget, conclude: Callable[[list[ReviewResult]], None]
     ) -> None:
         seconds = MAX_SHARED_CHARGE  # what one that fails is charged
         try:
@@ -82,7 +82,7 @@ class Reviewer:
             self._total.charge(min(seconds, MAX_SHARED_CHARGE))
 
 
-def _conduct_all(reviews: Sequence[Review]) -> tuple[list[Verdict], float]:
+def _conduct_all(reviews: Sequence[Review]) -> tuple[list[ReviewResult], float]:
     """Also returns the CPU time. Beside a busy event loop a thread mostly waits, and waiting takes no core."""
     started = time.thread_time()
     return [conduct(review) for review in reviews], time.thread_time() - started

@@ -9,7 +9,7 @@ from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.tools import NO_TOOLS, ToolList
 
 
-class Head(NamedTuple):
+class PromptHead(NamedTuple):
     """What the engine reads before the turns. For a template in a user message, that message."""
 
     text: str
@@ -27,9 +27,9 @@ class Sample:
     Sizes are in characters.
     """
 
-    head: Head
+    head: PromptHead
     conversation: int
-    earlier: Head | None = None
+    earlier: PromptHead | None = None
     """The head that its conversation had."""
     closed: frozenset[Place] = frozenset()
     ends_with_result: bool = False

@@ -25,7 +25,7 @@ _DELIMITER = re.compile(r"([-=*#<\[({ ]*+)(?:(begin|start)\b|(end\b|/))?(?: of\b
 _MARKS = frozenset("`~\"'-=_*#═─━<>[({BbSsEe")  # with which a fence, a rule or a delimiter may start
 
 
-class Line(Struct, frozen=True, gc=False):
+class TextLine(Struct, frozen=True, gc=False):
     """A line that is not blank, without the whitespace around it."""
 
     start: int
@@ -65,7 +65,7 @@ Pairs = dict[int, tuple[int, Enclosure]]
 """For each line that opens an enclosure, the line that closes it."""
 
 
-def lines_of(text: str) -> list[Line]:
+def lines_of(text: str) -> list[TextLine]:
     lines, position = [], 0
     for piece in text.split(PIECE_BREAK):
         is_first = after_blank = True
@@ -73,13 +73,13 @@ def lines_of(text: str) -> list[Line]:
             if own := raw.strip():
                 indent = raw.index(own[0])
                 start, is_item = position + indent, _ITEM.match(own) is not None
-                lines.append(Line(start, start + len(own), own, is_first, after_blank, indent > 0, is_item))
+                lines.append(TextLine(start, start + len(own), own, is_first, after_blank, indent > 0, is_item))
                 is_first = False
             position, after_blank = position + len(raw) + 1, not own
     return lines
 
 
-def pairs_in(lines: list[Line]) -> Pairs:
+def pairs_in(lines: list[TextLine]) -> Pairs:
     """A tag that is never closed encloses nothing, since prose often mentions one."""
     pairs: Pairs = {}
     opened: defaultdict[tuple[Enclosure, str], list[int]] = defaultdict(list)
@@ -109,7 +109,7 @@ def pairs_in(lines: list[Line]) -> Pairs:
     return pairs
 
 
-def heading_at(lines: list[Line], at: int) -> tuple[int, int] | None:
+def heading_at(lines: list[TextLine], at: int) -> tuple[int, int] | None:
     """The rank of the heading that starts at this line, and its last line."""
     line = lines[at]
     if line.text[0] == "#" and (marks := _HEADING.match(line.text)):
@@ -125,7 +125,7 @@ def heading_at(lines: list[Line], at: int) -> tuple[int, int] | None:
     return (PLAIN_TITLE_RANK, at) if is_marked and _PLAIN_TITLE.fullmatch(line.text) else None
 
 
-def _fence_end(lines: list[Line], at: int) -> int:
+def _fence_end(lines: list[TextLine], at: int) -> int:
     """The last line of the fence that opens at this one. One that is never closed ends with its piece."""
     opening = _FENCE.match(lines[at].text)
     if opening is None or opening[0] in lines[at].text[opening.end() :]:
@@ -140,7 +140,7 @@ def _fence_end(lines: list[Line], at: int) -> int:
     return len(lines) - 1
 
 
-def _delimiter(lines: list[Line], at: int) -> tuple[str, bool, bool] | None:
+def _delimiter(lines: list[TextLine], at: int) -> tuple[str, bool, bool] | None:
     """The name that pairs this line with another, whether it may open, and whether it may close."""
     text = lines[at].text
     if _is_rule(text):
@@ -159,7 +159,7 @@ def _is_rule(text: str) -> bool:
     return text[0] in "-=_*~#═─━<>" and len(text) > 2 and text.count(text[0]) == len(text)
 
 
-def _is_underline(lines: list[Line], at: int) -> bool:
+def _is_underline(lines: list[TextLine], at: int) -> bool:
     title, rule = lines[at - 1], lines[at]
     is_rule = rule.text[0] in "=-" and not rule.follows_blank and _is_rule(rule.text)
     return is_rule and title.follows_blank and title.is_label and not title.text.endswith(COLONS)

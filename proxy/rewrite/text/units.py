@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.text.languages import POINTS_AT_NEIGHBOUR
-from proxy.rewrite.text.lines import COLONS, Enclosure, Line, heading_at, lines_of, pairs_in
+from proxy.rewrite.text.lines import COLONS, Enclosure, TextLine, heading_at, lines_of, pairs_in
 
 MAX_LINES = 30_000  # a text with more is one paragraph
 MAX_DEPTH = 8  # of tags in tags; deeper ones are not divided
@@ -67,7 +67,7 @@ def units_of(text: str) -> tuple[Unit, ...]:
 
 
 class _Parser:
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[TextLine]) -> None:
         self._lines, self._pairs = lines, pairs_in(lines)
 
     def units(self, first: int, end: int, depth: int) -> tuple[Unit, ...]:

@@ -4,7 +4,7 @@ import pytest
 
 from proxy import Settings
 from proxy.commands.bench.errors import CommandError
-from proxy.commands.bench.exchange import Query, calling, chat
+from proxy.commands.bench.exchange import ApiRequest, calling, chat
 from proxy.dialects.registry import CHAT, MESSAGES, OLLAMA_CHAT
 from testkit.engine import Latch, chunk, event
 
@@ -47,7 +47,7 @@ async def test_a_short_answer_is_asked_for_in_a_way_that_engines_take(engine, di
     settings, messages = Settings(upstream=engine.url), [{"role": "user", "content": "Hi"}]
     async with calling(settings.upstream[0], settings) as caller:
         with pytest.raises(CommandError):
-            await caller.send(Query(dialect, {"messages": messages, **logged}), "m", answer_tokens=1)
+            await caller.send(ApiRequest(dialect, {"messages": messages, **logged}), "m", answer_tokens=1)
 
     request = engine.calls[0].json
     assert {name: request[name] for name in request.keys() - {"model", "messages", "stream", "stream_options"}} == sent

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from proxy.commands.bench.exchange import Query
-from proxy.commands.bench.figures import Comparison, Measurement, summed
+from proxy.commands.bench.exchange import ApiRequest
+from proxy.commands.bench.figures import Measurement, WorkloadResult, summed
 from proxy.commands.bench.marks import marked
 from proxy.commands.bench.plan import BenchOptions, fit
-from proxy.commands.bench.prefill_speed import PrefillSpeed
+from proxy.commands.bench.prefill_speed import MeasuredSpeed
 from proxy.commands.bench.table import verdict
 from proxy.commands.bench.workloads import RECIPES, USUAL
 from proxy.dialects.registry import CHAT, MESSAGES, RESPONSES
@@ -29,7 +29,7 @@ USER = [{"role": "user", "content": "Hi"}]
     ],
 )
 def test_the_mark_opens_the_prompt_in_each_api(dialect, sent, expected):
-    assert marked(Query(dialect, sent), "Mark.", ["nonce:"]).request == expected
+    assert marked(ApiRequest(dialect, sent), "Mark.", ["nonce:"]).request == expected
 
 
 def test_hits_count_towards_ttft_and_not_towards_reuse():
@@ -44,7 +44,8 @@ def test_hits_count_towards_ttft_and_not_towards_reuse():
 @pytest.mark.parametrize(("direct", "through", "steady"), [(2.1, 0.5, False), (0.5, 0.6, True), (0.01, 0.04, True)])
 def test_an_engine_that_changed_its_speed_is_noticed(direct, through, steady):
     assert (
-        Comparison("clock", "", 1, [], summed([Measurement(direct)]), summed([Measurement(through)])).steady is steady
+        WorkloadResult("clock", "", 1, [], summed([Measurement(direct)]), summed([Measurement(through)])).steady
+        is steady
     )
 
 
@@ -70,7 +71,7 @@ def test_the_size_of_a_run_follows_the_engine(tokens_per_second, context, expect
     recipes = [RECIPES[name] for name in USUAL]
 
     assert (
-        fit(recipes, PrefillSpeed(tokens_per_second, 4), BenchOptions(None, (), None, None, None), context) == expected
+        fit(recipes, MeasuredSpeed(tokens_per_second, 4), BenchOptions(None, (), None, None, None), context) == expected
     )
 
 

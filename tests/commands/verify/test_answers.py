@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.commands.verify.answers import Answer, Call, breaks_json, read_answer
+from proxy.commands.verify.answers import ModelAnswer, ToolCall, breaks_json, read_answer
 from proxy.commands.verify.intervals import Estimate, paired_difference, share
 from proxy.dialects.registry import CHAT, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES
 
@@ -22,15 +22,15 @@ BODIES = {
 
 @pytest.mark.parametrize("dialect", BODIES, ids=lambda dialect: dialect.name)
 def test_an_answer_reads_the_same_in_every_api(dialect):
-    assert read_answer(dialect, BODIES[dialect], cut=False) == Answer("Hi", (Call("f", '{"a": "é", "b": 2}'),))
+    assert read_answer(dialect, BODIES[dialect], cut=False) == ModelAnswer("Hi", (ToolCall("f", '{"a": "é", "b": 2}'),))
 
 
 def test_a_generated_text_is_an_answer():
-    assert read_answer(OLLAMA_GENERATE, {"response": "Hi", "thinking": "Hm"}, cut=False) == Answer("Hi")
+    assert read_answer(OLLAMA_GENERATE, {"response": "Hi", "thinking": "Hm"}, cut=False) == ModelAnswer("Hi")
 
 
 def test_json_that_was_cut_off_is_not_broken():
-    assert [breaks_json(Answer("[1]"), Answer("[1,", cut=cut)) for cut in (False, True)] == [True, False]
+    assert [breaks_json(ModelAnswer("[1]"), ModelAnswer("[1,", cut=cut)) for cut in (False, True)] == [True, False]
 
 
 def test_the_intervals_have_their_textbook_values():

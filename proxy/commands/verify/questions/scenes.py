@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from proxy.commands.verify.answers import Answer
+from proxy.commands.verify.answers import ModelAnswer
 from proxy.commands.verify.questions import blocks, facts
 from proxy.commands.verify.questions.blocks import Block
 from proxy.commands.verify.questions.facts import Draw, Fact
@@ -17,7 +17,7 @@ QUESTIONS_PER_SCENE = 6
 _TAG = re.compile(r"</?\w+>")
 
 
-class Question(NamedTuple):
+class SceneQuestion(NamedTuple):
     topic: str
     """Where the answer is: `moved` or `static` system text, or the `conversation`."""
     turns: list[Json]
@@ -25,7 +25,7 @@ class Question(NamedTuple):
     tool: str | None = None
     """The tool to call, with the answer as its argument."""
 
-    def is_answered_by(self, reply: Answer) -> bool:
+    def is_answered_by(self, reply: ModelAnswer) -> bool:
         if self.tool:
             return [call.name for call in reply.calls] == [self.tool] and self.is_in(reply.calls[0].arguments)
         # A reply that copies out the prompt's markup has not answered, even if the answer is among what it copies.
@@ -36,7 +36,7 @@ class Question(NamedTuple):
         return bool(re.search(rf"\b{re.escape(self.answer)}(?:s|st|nd|rd|th)?\b", text, re.IGNORECASE))
 
 
-class Tool(NamedTuple):
+class SceneTool(NamedTuple):
     name: str
     description: str
     parameter: str
@@ -56,17 +56,17 @@ class Tool(NamedTuple):
 
 
 TOOLS = (
-    Tool(
+    SceneTool(
         "get_weather", "Get the weather in a city.", "city", CITIES,
         ("What is the weather in {}?", "Is it raining in {}?", "Check the weather for {}."),
         ("City", "What is the weather in my city?"),
     ),
-    Tool(
+    SceneTool(
         "get_balance", "Get the balance of a card.", "card_number", CODES,
         ("What is the balance of card {}?", "How much is left on card {}?", "Check card {}."),
         ("Card number", "What is the balance of my card?"),
     ),
-    Tool(
+    SceneTool(
         "list_bookings", "List the bookings of a person.", "name", NAMES,
         ("What has {} booked?", "Show the bookings of {}.", "Does {} have any bookings?"),
         ("Name", "List the bookings under my name."),
@@ -79,7 +79,7 @@ class Scene(NamedTuple):
     block: str
     static: str
     tools: list[Json]
-    questions: list[Question]
+    questions: list[SceneQuestion]
 
     def request(self, turns: list[Json]) -> Json:
         system = {"role": "system", "content": f"{self.block}\n\n{self.static}"}
@@ -92,13 +92,13 @@ class Setting(NamedTuple):
     moved: list[Fact]
     rules: list[Fact]
     order: Fact
-    tools: list[Tool]
+    tools: list[SceneTool]
 
 
 class Shape(NamedTuple):
     name: str
     block: Callable[[Draw], Block]
-    ask: Callable[[Draw, Setting], list[Question]]
+    ask: Callable[[Draw, Setting], list[SceneQuestion]]
     per_turn: bool = True
     """False if the block stays the same within a conversation."""
     has_tools: bool = False
@@ -121,7 +121,7 @@ def exchange(said: str, answer: str = "Thank you. How can I help?") -> list[Json
     return [user(said), {"role": "assistant", "content": answer}]
 
 
-def _chat(draw: Draw, setting: Setting) -> list[Question]:
+def _chat(draw: Draw, setting: Setting) -> list[SceneQuestion]:
     """Half of the scenes are a conversation's first turn, and half its second."""
     earlier = draw.facts(facts.SAID_EARLIER, draw.random.randrange(2))
     history = [message for fact in earlier for message in exchange(f"Hello. {fact.text}")]
@@ -132,26 +132,28 @@ def _chat(draw: Draw, setting: Setting) -> list[Question]:
         "conversation": earlier + [fact._replace(question=f"{fact.text} {fact.question}") for fact in own],
     }
     return [
-        Question(topic, [*history, user(fact.question)], fact.answer) for topic, own in topics.items() for fact in own
+        SceneQuestion(topic, [*history, user(fact.question)], fact.answer)
+        for topic, own in topics.items()
+        for fact in own
     ]
 
 
-def _calls(draw: Draw, setting: Setting) -> list[Question]:
+def _calls(draw: Draw, setting: Setting) -> list[SceneQuestion]:
     """Requests for a tool, with an argument from the profile where there is one, and two that need no tool."""
     fields = {fact.text.partition(":")[0]: fact.answer for fact in setting.moved}
     questions = []
     for tool in setting.tools:
         for request in draw.random.sample(tool.requests, 2):
             value = draw.value(tool.values)
-            questions.append(Question("conversation", [user(request.format(value))], value, tool.name))
+            questions.append(SceneQuestion("conversation", [user(request.format(value))], value, tool.name))
         field, request = tool.about_the_user
         if field in fields:
-            questions[-1] = Question("moved", [user(request)], fields[field], tool.name)
+            questions[-1] = SceneQuestion("moved", [user(request)], fields[field], tool.name)
     plain = {"moved": setting.moved[0], "static": setting.rules[0]}
-    return questions + [Question(topic, [user(fact.question)], fact.answer) for topic, fact in plain.items()]
+    return questions + [SceneQuestion(topic, [user(fact.question)], fact.answer) for topic, fact in plain.items()]
 
 
-def _results(draw: Draw, setting: Setting) -> list[Question]:
+def _results(draw: Draw, setting: Setting) -> list[SceneQuestion]:
     """Each question is followed by a call and its result, which has the answer to two of them."""
     topics = {"moved": setting.moved[:2], "static": setting.rules[:2]}
     asked = [(topic, fact.question, fact.answer) for topic, own in topics.items() for fact in own]
@@ -164,7 +166,7 @@ def _results(draw: Draw, setting: Setting) -> list[Question]:
         "tool_calls": [{"id": "call00001", "type": "function", "function": function}],
     }
     result = {"role": "tool", "tool_call_id": "call00001", "content": json.dumps({"booked": item, "where": room})}
-    return [Question(topic, [user(question), call, result], answer) for topic, question, answer in asked]
+    return [SceneQuestion(topic, [user(question), call, result], answer) for topic, question, answer in asked]
 
 
 SHAPES = (
