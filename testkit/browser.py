@@ -7,7 +7,10 @@ from selenium.webdriver.support.select import Select
 
 from testkit.programs import require
 
-REFRESH_SECONDS = 0.1
+# Chromium's sandbox does not start as root, which is how containers run the tests.
+FLAGS = ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking", "--disable-gpu")
+# A link that differs only in its fragment needs no new load of the page.
+SET_QUERY = "if (location.pathname === '/admin/') history.replaceState(null, '', arguments[0])"
 WAIT = """const [selector, text, done] = arguments;
 const end = (found) => (observer.disconnect(), clearTimeout(timer), done(found));
 const hasText = (node) => node.textContent.includes(text);
@@ -21,8 +24,7 @@ check();"""
 def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = require("chromium")
-    # Chromium's sandbox does not start as root, which is how containers run the tests.
-    for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking"):
+    for argument in FLAGS:
         options.add_argument(argument)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver")))
@@ -32,18 +34,22 @@ class Page:
     def __init__(self, browser):
         self.browser = browser
 
-    def open(self, proxy, token="token", width=1240):
+    def open(self, proxy, token="token", width=900, refresh=0.1):
         """Follows the link that has the token, and waits for the first reading or for a refusal."""
         self.resize(width)
         self.browser.get_log("browser")
-        self.browser.get(f"{proxy.url}/admin/?refresh={REFRESH_SECONDS}#token={token}")
+        self.run(SET_QUERY, f"?refresh={refresh}")
+        self.browser.get(f"{proxy.url}/admin/?refresh={refresh}#token={token}")
         self.wait("#verdict:not(:empty), #refusal:not(:empty)", "")
 
+    def look(self, proxy, **options):
+        """Opens it for one reading. It reads again only after an action."""
+        self.open(proxy, refresh=60, **options)
+
     def lock(self):
-        """This ends its readings. The next link to the same Warmfront then needs no new load of the page."""
         self.run("document.querySelector('#lock')?.click()")
 
-    def resize(self, width, height=900):
+    def resize(self, width, height=600):
         screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
 

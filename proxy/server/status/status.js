@@ -15,7 +15,7 @@ import { showTimes } from "./times.js";
 import { showTraffic } from "./traffic.js";
 import { showWelcome } from "./welcome.js";
 
-const REFRESH_SECONDS = Math.min(Math.max(Number(new URLSearchParams(location.search).get("refresh")) || 2, 0.05), 60);
+const REFRESH_SECONDS = 2;
 const TIMEOUT_MS = 10000;
 const PROMPTS_EVERY = 3; // readings
 const WRONG_TOKEN = "That is not the admin token.";
@@ -24,6 +24,8 @@ const main = document.querySelector("main");
 let visit = null;
 
 class Refused extends Error {}
+
+const pause = () => Math.min(Math.max(Number(new URLSearchParams(location.search).get("refresh")) || REFRESH_SECONDS, 0.05), 60);
 
 async function ask(token, route, method = "GET", order = undefined) {
   const headers = { authorization: `Bearer ${token}` };
@@ -118,7 +120,7 @@ async function watch(token) {
       main.classList.add("stale");
       showVerdict("bad", `No answer since ${mine.answered.toLocaleTimeString()}`);
     }
-    await new Promise((resolve) => setTimeout(resolve, 1000 * REFRESH_SECONDS));
+    await new Promise((resolve) => setTimeout(resolve, 1000 * pause()));
   }
 }
 

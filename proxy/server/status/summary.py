@@ -44,7 +44,7 @@ class Summary(Struct, frozen=True):
     since: float
     requests: int
     seconds: float | None
-    """In all, as far as it is known."""
+    """The sum of those below, as far as they are known."""
     is_partial: bool
     applications: list[ApplicationSummary]
     """What rewriting and reading ahead saved. The greatest saving comes first."""
@@ -82,15 +82,17 @@ def summary_of(
     prefill = _known(figures["rewrite_seconds"] + figures["ahead_seconds"], figures["tokens"])
     cache = _known(figures["cache_seconds"], figures["hits"])
     is_partial = None in (prefill, cache, *(own.seconds for own in applications))
-    gains = (prefill or 0) + (cache or 0)
-    other = (prefill or 0) - sum(line.seconds for line in totals.lines)
+    listed = sum(line.seconds for line in totals.lines)
+    other = (prefill or 0) - listed
+    other = other if abs(other) > LEAST_OTHER * abs(listed) else 0
+    gains = listed + other + (cache or 0)
     return Summary(
         totals.since,
         int(figures["requests"]),
         None if is_partial and not gains else gains + figures["proxy_seconds"],
         is_partial,
         applications,
-        other if abs(other) > LEAST_OTHER * abs(prefill or 0) else 0,
+        other,
         int(figures["hits"]),
         cache,
         figures["proxy_seconds"],

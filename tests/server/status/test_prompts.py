@@ -14,7 +14,7 @@ def settings_of(proxy):
 
 def test_a_pin_acts_at_once_for_its_tenant_and_model_alone_and_is_revoked(page, shared):
     teach(shared)
-    page.open(shared)
+    page.look(shared)
     teach(shared, headers=key("desk"))
     teach(shared, model="other")
     page.click("#prompts li.system-end [data-action=pin]")
@@ -34,7 +34,7 @@ def test_a_pin_acts_at_once_for_its_tenant_and_model_alone_and_is_revoked(page, 
     page.click("#pin [value=volatile]")
     page.click("#pin .primary")
     page.wait("#approvals", "Pinned: always moves")
-    assert len(settings_of(shared)) == 1
+    assert ask(shared, clocked(5)) == "last-message"
 
 
 def test_a_moved_text_without_a_label_is_pinned_without_its_value(page, shared):
@@ -42,7 +42,7 @@ def test_a_moved_text_without_a_label_is_pinned_without_its_value(page, shared):
         return ask(shared, messages(f"2026-03-02T09:{minute:02}:11\n\n{RULES}", f"Hello {minute}"), headers=key("help"))
 
     assert [stamped(minute) for minute in range(4)][-1] == "system-end"
-    page.open(shared)
+    page.look(shared)
     page.click("#prompts li.system-end [data-action=pin]")
     assert not re.search(r"\d", page.find("#pin-phrase").get_property("value"))
     page.press(Keys.ENTER)
@@ -51,9 +51,22 @@ def test_a_moved_text_without_a_label_is_pinned_without_its_value(page, shared):
     assert TITLE in settings_of(shared)[0]["application"]
 
 
+def test_a_moved_part_of_a_user_message_is_pinned(page, shared):
+    def filled(number):
+        prompt = [{"role": "user", "content": f"Ticket number: {number}\n\n{RULES}"}]
+        return ask(shared, prompt, headers=key("help"))
+
+    assert [filled(number) for number in range(4)][-1] == "user-template"
+    page.look(shared)
+    page.click("#prompts li.message-end [data-action=pin]")
+    page.press(Keys.ENTER)
+    page.wait("#notice", "Pinned.")
+    assert (filled(4), settings_of(shared)[0]["text"]) == ("none", ["Ticket number:"])
+
+
 def test_a_suggestion_is_approved_and_revoked_by_keyboard(page, shared):
     assert converse(shared, range(5)) == "system-end"
-    page.open(shared)
+    page.look(shared)
     page.wait("#suggestions", "Current time: 09:0")
     assert re.search(r"Into the last message.*\d+% less.*leaves the system role", page.text("#suggestions"), re.DOTALL)
     for _ in range(8):
@@ -77,7 +90,7 @@ def test_a_dropped_nonce_and_reordered_tools_are_shown(page, shared):
         prompt = messages(f"x-anthropic-billing-header: cch={turn}f;\n{RULES}", f"Task {turn}")
         rewrite = ask(shared, prompt, tools=order)
     assert rewrite == "nonce, tool-order"
-    page.open(shared)
+    page.look(shared)
     assert page.text("#prompts summary").endswith("tools put in one order, nonce dropped")
     ordered, dropped = page.texts("#prompts li.edit")
     assert ordered.startswith("4 toolsTools put in one order")
@@ -88,7 +101,7 @@ def test_odd_requests_do_not_hide_a_learned_move(page, shared):
     teach(shared)
     ask(shared, messages(RULES, "This one has no clock."))
     ask(shared, clocked(7, system=f"{RULES}\nIf two rules clash, the later section wins."))
-    page.open(shared)
+    page.look(shared)
     assert page.texts("#prompts summary .note")[0].endswith("1 part moved")
     assert "5 requests" in page.text("#prompts summary")
     assert page.text("#prompts li.system-end pre").startswith("Current time:")
@@ -113,7 +126,7 @@ def test_a_purge_counts_answers_and_takes_only_its_tenant(page, shared):
         return [shared.chat(messages=clocked(0), headers=key(own)).headers["x-cache"] for own in ("shop", "desk")]
 
     results()
-    page.open(shared)
+    page.look(shared)
     page.choose("#purge-tenant", "shop")
     page.click("#purge button")
     page.click("#confirm button")  # Cancel
@@ -128,7 +141,7 @@ def test_a_purge_counts_answers_and_takes_only_its_tenant(page, shared):
 
 def test_markup_in_a_prompt_or_a_model_name_stays_text(page, shared):
     teach(shared, f"{MARKUP}\n{RULES}", model=MARKUP)
-    page.open(shared)
+    page.look(shared)
     assert MARKUP in page.text("#prompts li.static pre")
     assert page.text("#prompts summary .note").startswith(MARKUP)
     assert MARKUP in page.text("#health td")
@@ -145,7 +158,7 @@ def test_a_long_list_says_what_it_left_out_and_starts_with_the_rewritten_prompt(
         ask(shared, messages("Be brief.", "Hello"), model=str(number))
     for question in range(4):
         ask(shared, messages("Be brief.", str(question)), model="0")
-    page.open(shared)
+    page.look(shared)
     assert "3 more prompts not shown" in page.text("#left-out")
     first, second, *others = page.texts("#prompts summary")
     assert ("1 part moved" in first, "5 requests" in second, len(others)) == (True, True, 48)
@@ -154,7 +167,7 @@ def test_a_long_list_says_what_it_left_out_and_starts_with_the_rewritten_prompt(
 def test_every_place_has_its_words_and_its_turn_in_the_rewritten_strip(page, shared):
     teach(shared)
     [layout] = shared.http.get("/admin/layouts", headers=ADMIN).json()["layouts"]
-    page.open(shared)
+    page.look(shared)
     places = ["last-message", "first-message", "late-system", "message-end", "list-order", "stay"]
     parts = [layout["parts"][0] | {"changes": place != "late-system", "place": place} for place in places]
     script = """return import('./prompts.js').then(({ showPrompts }) => {

@@ -60,10 +60,10 @@ def test_a_slow_request_is_found_after_many_quick_ones_and_shows_where_its_time_
     ask(shared, clocked(3, "A question that is private"), headers={"x-request-id": "the-slow-one"})
     for _ in range(60):
         shared.chat(stream=True)
-    page.open(shared)
+    page.look(shared)
     page.choose("#show", "Slowest first token")
     page.find("#find").send_keys("SLOW")
-    eventually(lambda: len(page.texts("#latest tbody tr")) == 1)
+    page.wait("#latest tbody tr:only-child", "system-end")
     page.click("#latest td:nth-child(3)")
     stages = dict(text.split(" ", 1) for text in page.texts("#request .legend li"))
     assert list(stages) == ["Queue", "Warmfront", "Prefill", "Writing"]
@@ -88,14 +88,14 @@ def test_a_prefix_is_lost_only_where_the_engine_read_known_text_again(page, shar
     ask(
         shared, clocked(4, "Tell me more. " * 60, "Yes.", "Go on.", "Yes.", "More."), headers={"x-request-id": "losses"}
     )
-    page.open(shared)
+    page.look(shared)
     clock = "Changing text in the system prompt"
     assert lost() == ["", clock, "", "", clock, "The engine"]
 
 
 def test_a_model_that_the_engine_does_not_list_has_its_name_but_no_label(page, shared):
     assert [shared.chat(model="unlisted").headers["x-cache"] for _ in range(3)] == ["MISS", "HIT", "HIT"]
-    page.open(shared)
+    page.look(shared)
     assert page.texts("#latest td:nth-child(2)")[:3] == ["unlistedchat · shop"] * 3
     assert "unlisted" not in shared.http.get("/metrics").text
 
@@ -141,7 +141,7 @@ def test_all_text_has_contrast_and_everything_fits_a_phone(page, shared, shared_
     shared_engine.script = lambda call: call.respond({"error": {"message": "broken"}}, 500)
     shared.chat("Fails")
     shared.http.post("/admin/approvals", json={"move": "fixed", "text": "Permissions:" * 9}, headers=ADMIN)
-    page.open(shared, width=360)
+    page.look(shared, width=360)
     page.click("#suggestions summary")
     page.click("#latest tr:nth-child(3) button")
     assert page.texts("#latest .state")[:3] == ["failed, 500", "abandoned", "miss"]
@@ -186,7 +186,7 @@ def test_a_rewrite_that_costs_the_engine_more_shows_as_more(page, shared, shared
 
 def test_percentiles_lie_among_the_real_times_and_the_trend_bridges_a_pause(page, shared):
     stats = shared.http.get("/admin/stats", headers=ADMIN).json()
-    page.open(shared)
+    page.look(shared)
     script = """return Promise.all([import('./figures.js'), import('./times.js')]).then(([figures, times]) => {
       const history = new figures.History();
       const trend = arguments[1].map(([time, hit]) => {
@@ -206,7 +206,7 @@ def test_percentiles_lie_among_the_real_times_and_the_trend_bridges_a_pause(page
 
 def test_servers_that_load_models_and_models_that_keep_only_checkpoints_have_their_words(page, shared):
     stats = shared.http.get("/admin/stats", headers=ADMIN).json()
-    page.open(shared)
+    page.look(shared)
     stats["upstreams"] = [stats["upstreams"][0] | {"front": front} for front in get_args(FrontKind)]
     model = {"model": "m", "upstream": "e", "template": {}, "scores": []}
     model |= {"resumes": "checkpoints", "resumes_text": "Why.", "resumes_advice": "A flag."}
@@ -229,7 +229,7 @@ def test_only_the_token_opens_the_page_and_locking_empties_it(page, shared):
     assert set(policy.values()) == {"'none'", "'self'", "'script'"}
     assert shared.http.get("/admin/__init__.py").status_code == 404
 
-    page.open(shared, "guess")
+    page.look(shared, token="guess")
     assert "not the admin token" in page.text("#refusal")
     assert "Platform" not in page.browser.page_source
     page.press(" token ", Keys.ENTER)

@@ -43,7 +43,7 @@ def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, 
         assert status(proxy).stdout.startswith("No request has been answered yet.")
         converse(proxy, range(5), headers=key("shop"))
         eventually(is_timed, 60)
-        page.open(proxy)
+        page.look(proxy)
         printed, before = status(proxy).stdout, json.loads(status(proxy, "--json").stdout)
         assert printed.startswith(f"Waiting: {page.text('#saved')}, in {len(engine.calls)} requests since")
         [shop] = [own for own in before["applications"] if own["tenant"] == "shop"]
@@ -107,7 +107,7 @@ def test_the_totals_keep_the_applications_that_gained_or_lost_most():
         ({}, [], (-0.5, False, 0)),
         ({"tokens": 900}, [(900, 0)], (None, True, 0)),
         ({"hits": 3}, [], (None, True, 0)),
-        ({"tokens": 900, "rewrite_seconds": 3, "hits": 3}, [(900, 2.99)], (2.5, True, 0)),
+        ({"tokens": 900, "rewrite_seconds": 3, "hits": 3}, [(900, 3.125)], (2.625, True, 0)),
         ({"tokens": 900, "rewrite_seconds": 3, "ahead_seconds": 2, "cache_seconds": 1}, [(500, 4)], (5.5, False, 1)),
     ],
 )
