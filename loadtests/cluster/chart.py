@@ -136,7 +136,7 @@ def check_pods(namespace: Namespace, zone: dict[str, list[str]], domain: str, fo
         eventually(lambda: proxy.chat(name, headers=key).headers["x-cache"] == "HIT")
         stats = proxy.http.get("/admin/stats", headers={"authorization": f"Bearer {env['WARMFRONT_ADMIN_TOKEN']}"})
         assert stats.json()["store"] == {"kind": "redis", "healthy": True}
-        assert proxy.metric("upstream_engines") == len(engines)
+        eventually(lambda: proxy.metric("upstream_engines") == len(engines))  # a worker may still be starting
         with socket.create_connection(("127.0.0.1", 6379)) as stranger:
             stranger.sendall(b"PING\r\n")
             assert stranger.recv(100).startswith(b"-NOAUTH")
