@@ -84,10 +84,9 @@ def _system(
     def from_layout(layout: Layout, permissions: Permissions) -> tuple[TextOrder, ToolOrder]:
         marks = system.parsed.marks(layout) if layout.acts else {}
         order = order_of(outline, marks, layout.placements(permissions), len(system.head.tools.encoded), pinned)
-        has_same_tools = previous is not None and previous.tools == seen.prompt.tools_digest
-        return order, previous.forwarded.ordering.tools if previous and has_same_tools else layout.tool_order(
-            permissions
-        )
+        if previous and previous.tools == seen.prompt.tools_digest:
+            return order, previous.forwarded.ordering.tools
+        return order, layout.tool_order(permissions)
 
     if previous and keeps:
         known: tuple[TextOrder, ToolOrder] | None = (

@@ -157,15 +157,12 @@ class Planner:
             return None
         text = self.conversations.earlier_text(seen.scope, seen.link) if head.text else ""
         tools = self.parsed.recall_tools(seen.scope, previous.tools)
+        if text is None or tools is None or (application := seen.system.application) is None:
+            return None
         # An agent that takes over a conversation is another application.
-        earlier = None if text is None or tools is None else PromptHead(text, tools, head.first_message)
-        application = seen.system.application
-        is_own = (
-            earlier
-            and application
-            and application.has_sent(earlier, self.parsed.text(seen.scope, earlier.text).outline)
-        )
-        return earlier if is_own else None
+        earlier, parsed = PromptHead(text, tools, head.first_message), self.parsed.text(seen.scope, text)
+        is_alike = parsed is seen.system.parsed and tools is head.tools
+        return earlier if is_alike or application.has_sent(earlier, parsed.outline) else None
 
 
 def _first_loss(seen: Observation) -> Loss | None:

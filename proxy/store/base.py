@@ -1,6 +1,7 @@
 """The interface of the store, and the format of its keys."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
@@ -14,8 +15,11 @@ def digest(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+_model_digest = lru_cache(256)(digest)
+
+
 def key_for(kind: str, scope: Scope, name: str) -> str:
-    return f"{PREFIX}:{kind}:{scope.tenant}:{digest(scope.model)}:{name}"
+    return f"{PREFIX}:{kind}:{scope.tenant}:{_model_digest(scope.model)}:{name}"
 
 
 class Purge(NamedTuple):
