@@ -11,7 +11,7 @@ import typer
 from pydantic_settings import SettingsError
 
 from proxy.commands.explain.command import explain
-from proxy.commands.running import Config
+from proxy.commands.running import Config, status_link
 from proxy.commands.status.command import status
 from proxy.commands.suggestions.command import approve, pin, revoke, suggestions
 from proxy.commands.verify.command import verify
@@ -110,7 +110,7 @@ def serve(settings: Settings) -> None:
     except OSError as error:
         raise SettingsError(f"record: {settings.record}: {error.strerror}") from None
     if sys.stderr.isatty():
-        typer.echo(greeting(settings), err=True)
+        typer.echo(greeting(settings, status_link(settings)), err=True)
     run(partial(create_app, settings), settings)
 
 

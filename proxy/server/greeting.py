@@ -1,15 +1,16 @@
-"""What `serve` prints at its start in a terminal: its engines, and how to point the common clients at it."""
+"""What `serve` prints at its start in a terminal: its engines, its status page, and how to point the common clients at it."""
 
 from proxy.config.settings import Settings
 
 EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
-def greeting(settings: Settings) -> str:
+def greeting(settings: Settings, status_link: str | None = None) -> str:
     host = "localhost" if settings.host in EVERY_ADDRESS else settings.host
     url = f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
     lines = [
         f"Engine: {', '.join(upstream.url for upstream in settings.upstream)}",
+        f"Status page: {status_link or 'off; WARMFRONT_ADMIN_TOKEN turns it on'}",
         "Point your clients at Warmfront:",
         f"  export OPENAI_BASE_URL={url}/v1  # OpenAI's SDKs",
         f"  export ANTHROPIC_BASE_URL={url}  # Anthropic's SDKs, Claude Code",

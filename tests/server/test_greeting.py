@@ -37,6 +37,8 @@ def test_in_a_terminal_serve_greets_once_and_prints_a_readable_line_for_each_req
             assert greeted.count(f"Engine: {engine.url}\n") == greeted.count("Point your clients") == 1
             proxy = Proxy(port)
             eventually(lambda: listens(port))
+            [token] = re.findall(rf"Status page: http://127.0.0.1:{port}/admin/#token=(\S+)", greeted)
+            assert proxy.http.get("/admin/stats", headers={"authorization": f"Bearer {token}"}).status_code == 200
             assert [proxy.chat().status_code for _ in range(2)] == [200, 200]
             miss, hit = islice((line for line in terminal if " chat " in line), 2)
         finally:
