@@ -1,7 +1,7 @@
 # warmfront serve --config config/warmfront.yaml
 #
 # Only `upstream` is required. Flags and WARMFRONT_* variables override this file.
-# docs/settings.md lists every setting.
+# docs/reference/settings.md lists every setting.
 
 upstream:
   - http://localhost:11434

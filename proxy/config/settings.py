@@ -37,7 +37,7 @@ from proxy.config.variables import NESTING, PREFIX, Variables, overlay
 
 
 class Settings(BaseSettings, Options):
-    """Arguments override `WARMFRONT_*` variables. docs/settings.md describes each field."""
+    """Arguments override `WARMFRONT_*` variables. docs/reference/settings.md describes each field."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter=NESTING)
 

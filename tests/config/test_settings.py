@@ -136,5 +136,5 @@ def names_in(model, prefix=""):
 
 
 def test_the_manual_lists_exactly_the_settings():
-    documented = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs" / "settings.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE)
     assert sorted(documented) == sorted(names_in(Settings))

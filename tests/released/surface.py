@@ -87,8 +87,8 @@ def metrics():
 
 
 def documented(heading):
-    """The names in the first table under a heading of docs/metrics.md, which another test compares with the code."""
-    section = re.split(rf"(?m)^#+ {heading}\n", (CHECKOUT / "docs/metrics.md").read_text())[1].split("\n#")[0]
+    """The names in the first table under a heading of the page of metrics, which another test checks."""
+    section = re.split(rf"(?m)^#+ {heading}\n", (CHECKOUT / "docs/reference/metrics.md").read_text())[1].split("\n#")[0]
     return re.findall(r"(?m)^\| `(.*?)` \|", section)
 
 

@@ -1,4 +1,4 @@
-"""Checks that docs/metrics.md agrees with the code."""
+"""Checks that docs/reference/metrics.md agrees with the code."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ CALLS = [node for source in SOURCES for node in ast.walk(ast.parse(source)) if i
 
 def documented(heading):
     """The first table under a heading: from the name in each row to the names in its second cell."""
-    section = re.split(rf"(?m)^#+ {heading}\n", (CHECKOUT / "docs/metrics.md").read_text())[1].split("\n#")[0]
+    section = re.split(rf"(?m)^#+ {heading}\n", (CHECKOUT / "docs/reference/metrics.md").read_text())[1].split("\n#")[0]
     return {name: re.findall(r"`(.*?)`", second) for name, second in re.findall(r"(?m)^\| `(.*?)` \|(.*?)\|", section)}
 
 

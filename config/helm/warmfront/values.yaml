@@ -13,7 +13,7 @@ engines:
   selector: {} # their labels; by default {app: vllm}
   port: 8000
 
-# Warmfront's file of settings; see docs/settings.md. Secrets are refused here.
+# Warmfront's file of settings; see docs/reference/settings.md. Secrets are refused here.
 settings: {}
 
 # Variables that come from Secrets of yours. The chart makes up the first two unless you name them.
