@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.rewrite.suggestions import Suggestion
-from proxy.server.status.ledger import Title, Totals
+from proxy.server.status.ledger import Line, Title, Totals
 from proxy.store.base import digest
 from proxy.telemetry.request_list import RequestView
 
-LEAST_OTHER = 0.05  # of the saving; less comes from timing the same tokens at two moments
 TIMED_REQUESTS = 16
 
 
@@ -82,10 +81,8 @@ def summary_of(
     prefill = _known(figures["rewrite_seconds"] + figures["ahead_seconds"], figures["tokens"])
     cache = _known(figures["cache_seconds"], figures["hits"])
     is_partial = None in (prefill, cache, *(own.seconds for own in applications))
-    listed = sum(line.seconds for line in totals.lines)
-    other = (prefill or 0) - listed
-    other = other if abs(other) > LEAST_OTHER * abs(listed) else 0
-    gains = listed + other + (cache or 0)
+    other = _unlisted(totals.lines, figures["tokens"], prefill or 0)
+    gains = sum(line.seconds for line in totals.lines) + other + (cache or 0)
     return Summary(
         totals.since,
         int(figures["requests"]),
@@ -97,6 +94,12 @@ def summary_of(
         cache,
         figures["proxy_seconds"],
     )
+
+
+def _unlisted(lines: Sequence[Line], tokens: float, seconds: float) -> float:
+    """The seconds that no line has, as far as tokens bear that out: a line's tokens were timed at another moment."""
+    by_tokens = seconds * (1 - sum(line.tokens for line in lines) / tokens) if tokens else 0
+    return median([0, by_tokens, seconds - sum(line.seconds for line in lines)])
 
 
 def _known(seconds: float, work: float) -> float | None:

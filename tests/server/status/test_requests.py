@@ -220,6 +220,20 @@ def test_servers_that_load_models_and_models_that_keep_only_checkpoints_have_the
     assert resumes == "only at checkpointsWhy.A flag."
 
 
+def test_an_alarm_takes_three_failures_and_ends_with_an_answer_or_after_a_minute(page, shared):
+    stats = shared.http.get("/admin/stats", headers=ADMIN).json()
+    page.look(shared)
+    cases = {("x", 1): "some errors", (".xxx", 1): "failing", ("xxx.", 1): "up", ("xxx", 61): "up"}
+    cases[("x.x.", 1)] = "some errors"
+    calls = [[[stats["now"] - age, mark == "x"] for mark in marks] for marks, age in cases]
+    stats["upstreams"] = [stats["upstreams"][0] | {"calls": own} for own in calls]
+    script = """return import('./health.js').then(({ showHealth }) => {
+      showHealth(arguments[0], { latest: arguments[0], recent: () => arguments[0] });
+      return [...document.querySelectorAll('#health .state')].map((node) => node.textContent);
+    })"""
+    assert page.run(script, stats)[:-1] == list(cases.values())
+
+
 def test_only_the_token_opens_the_page_and_locking_empties_it(page, shared):
     empty = shared.http.get("/admin/")
     teach(shared)

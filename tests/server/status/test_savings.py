@@ -108,6 +108,7 @@ def test_the_totals_keep_the_applications_that_gained_or_lost_most():
         ({"tokens": 900}, [(900, 0)], (None, True, 0)),
         ({"hits": 3}, [], (None, True, 0)),
         ({"tokens": 900, "rewrite_seconds": 3, "hits": 3}, [(900, 3.125)], (2.625, True, 0)),
+        ({"tokens": 900, "rewrite_seconds": 3}, [(900, 2)], (1.5, False, 0)),
         ({"tokens": 900, "rewrite_seconds": 3, "ahead_seconds": 2, "cache_seconds": 1}, [(500, 4)], (5.5, False, 1)),
     ],
 )
