@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxy.ahead.checkpoints import OVERWRITTEN_FROM_SHARE
 from proxy.ahead.positions import rendered_before
 from proxy.ahead.predict import LEAST_GAIN, PLACEHOLDER, Prediction, Prefix
 from proxy.engines.prefix_cache import SIMILAR_SHARE, Held, PrefixCache, Sender
@@ -15,7 +16,6 @@ MAX_JOBS = 16
 LOSS_WEIGHT = 2  # a prefix that the engine holds counts for more than one that is guessed
 UNCONFIRMED_RISK = 0.02  # that the engine reads a call differently from a request, and so rolls its slot back
 PARKING_RISK = 0.02  # that a parked prompt is not restored
-HIDING_SHARE = 0.4  # llama.cpp's own limit is a half, in tokens
 
 
 @dataclass(eq=False)
@@ -52,7 +52,10 @@ class Job:
 
     @property
     def pays(self) -> bool:
-        return not self.prediction.application.score.barred if self.is_static else self.prediction.pays
+        return not self.prediction.score.barred if self.is_static else self.prediction.pays
+
+    def likelihood(self, now: float) -> float:
+        return self.prediction.likelihood(now, of_opening=self.is_static)
 
     def cut(self, whole: bytes) -> bytes:
         """The rendering of the prefix, given that of its request. Empty if it cannot be found there."""
@@ -89,6 +92,10 @@ class Backlog:
         """A request has ended."""
         has_slots = self.cache_of(jobs[0].parsed.scope.model).retention.slots
         self.drop(lambda other: other.prediction.is_continued or (other.is_static and bool(has_slots)))
+        if jobs[0].is_static:  # the application's conversations have turned out not to go on
+            self.drop(lambda other: other.prediction.application is jobs[0].prediction.application)
+        for prediction in {other.prediction for other in self.jobs} if not jobs[0].prediction.is_side_request else ():
+            prediction.passed_over += 1
         self.jobs = [*self.jobs, *jobs][-MAX_JOBS:]
 
     def renew(self, job: Job) -> None:
@@ -106,7 +113,7 @@ class Backlog:
 
     def next(self, now: float) -> Job | None:
         """The likeliest job that is expected to save more than it destroys."""
-        jobs = sorted(self.jobs, key=lambda job: -job.prediction.likelihood(now))
+        jobs = sorted(self.jobs, key=lambda job: -job.likelihood(now))
         wanted = (job for job in jobs if not job.failed and job.pays)
         return next((job for job in wanted if self._pays(job, self.need(job), now)), None)
 
@@ -134,7 +141,7 @@ class Backlog:
         if job is None or retention.slots != 1 or retention.parks_prompts:
             return False
         rivals = (other for other in self.jobs if other.model == job.model and not other.is_static)
-        return any(other.prediction.likelihood(now) > prediction.likelihood(now) for other in rivals)
+        return any(other.likelihood(now) > job.likelihood(now) for other in rivals)
 
     def is_latest_that_pays(self, job: Job) -> bool:
         """Whether only side requests have come after its conversation."""
@@ -153,7 +160,7 @@ class Backlog:
 
     def _pays(self, job: Job, need: Need, now: float) -> bool:
         gain, prediction = job.size - need.ready, job.prediction
-        score, cache = prediction.application.score, self.cache_of(job.parsed.scope.model)
+        score, cache = prediction.score, self.cache_of(job.parsed.scope.model)
         if need.victim is job.held and job.read_to:  # it goes on where its last call ended
             return gain > 0
         is_safe = score.is_confirmed or not cache.retention.slots or cache.retention.rollback >= ANY_DEPTH
@@ -168,8 +175,8 @@ class Backlog:
             if job.is_static or not score.may_destroy or (is_own and any(other.read_to for other in owners)):
                 return False
             # Its own conversation needs the destroyed text only if the guess is wrong.
-            risked += lost * owners[0].prediction.likelihood(now) * (1 - score.accuracy if is_own else LOSS_WEIGHT)
-        return not risked or prediction.likelihood(now) * score.accuracy * gain > risked
+            risked += lost * owners[0].likelihood(now) * (1 - score.accuracy if is_own else LOSS_WEIGHT)
+        return not risked or job.likelihood(now) * score.accuracy * gain > risked
 
 
 def _losses(cache: PrefixCache, job: Job, need: Need) -> Iterator[tuple[Held, int]]:
@@ -180,7 +187,7 @@ def _losses(cache: PrefixCache, job: Job, need: Need) -> Iterator[tuple[Held, in
     if latest and latest is not job.held and not (need.lost and latest is need.victim):
         # llama.cpp does not look for a parked prompt as long as its slot holds a short one with the same start.
         shared = common_size(latest.parts, job.prefix.parts)
-        if max(SIMILAR_SHARE * latest.size, HIDING_SHARE * need.shared) < shared < latest.size:
+        if max(SIMILAR_SHARE * latest.size, OVERWRITTEN_FROM_SHARE * need.shared) < shared < latest.size:
             yield latest, latest.size - shared
         else:
             yield latest, round(PARKING_RISK * latest.size)

@@ -4,12 +4,13 @@ None lies before the end of what the engine may hold. So a call for one reads on
 destroys only what the request would destroy, even where the model of the cache is wrong.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from proxy.ahead.positions import line_start, text_start
-from proxy.engines.prefix_cache import ANSWER_OPENING, RESTORED_FROM_SHARE, PrefixCache, Reuse
+from proxy.engines.prefix_cache import ANSWER_OPENING, RESTORED_FROM_SHARE, SIMILAR_SHARE, PrefixCache, Reuse
 from proxy.engines.resuming import ANY_DEPTH
 from proxy.prompt.parts import Scope, Turn
 from proxy.prompt.prefixes import Parts, common_size, size_of
@@ -19,6 +20,8 @@ LEAST_COLD_TOKENS = 512  # of a head in which branches are guessed
 SPACING_TOKENS = 1024  # between guesses
 MAX_GUESSES = 6
 MAX_COLD_STARTS = 4  # heads in a row that shared little with an earlier one; after them, guessing pauses
+# llama.cpp's limits are a half and a tenth, but in tokens, which bytes tell only roughly.
+OVERWRITTEN_FROM_SHARE, SAME_SLOT_FROM_SHARE = 0.45, 0.15
 RECENT_PROMPTS = 32
 MAX_SCOPES = 1024
 HEAD_ROLES = tuple(Turn(role, "").utf8 for role in ("system", "tools"))
@@ -57,6 +60,9 @@ class Placement:
         for at in later:
             if at - (chosen[-1].at if chosen else shared) >= least:
                 chosen.append(Checkpoint(at))
+        ends = [*(checkpoint.at for checkpoint in chosen), size]
+        while chosen and any(at < SAME_SLOT_FROM_SHARE * end for at, end in pairwise(ends)):
+            del chosen[0], ends[0]  # what follows it would get another slot
         text = b"".join(parts) if chosen else b""
         return [Checkpoint(line_start(text, at), depth) for at, depth in chosen]
 
@@ -94,8 +100,12 @@ def is_hidden(cache: PrefixCache, parts: Parts, reuse: Reuse) -> bool:
     retention = cache.retention
     if (retention.slots or 0) < 2 or not retention.parks_prompts or reuse.source is None or not cache.slots:
         return False
-    gain = reuse.shared - common_size(cache.slots[-1].parts, parts)
-    return gain >= LEAST_TOKENS * cache.bytes_per_token and reuse.shared > RESTORED_FROM_SHARE * reuse.source.size
+    latest = cache.slots[-1]
+    shared = common_size(latest.parts, parts)
+    # In between, the engine parks a copy of the latest by itself, which outlasts the request if no better one is found.
+    is_in_way = shared >= OVERWRITTEN_FROM_SHARE * latest.size or shared <= SIMILAR_SHARE * size_of(parts)
+    is_better = reuse.shared - shared >= LEAST_TOKENS * cache.bytes_per_token
+    return is_in_way and is_better and reuse.shared > RESTORED_FROM_SHARE * reuse.source.size
 
 
 def depth_of(cache: PrefixCache, reuse: Reuse) -> int:

@@ -73,9 +73,9 @@ class Forecast:
 
 def _fixed_prefix(prediction: Prediction, jobs: list[Job]) -> Prefix | None:
     """What the latest two requests of an application share, if its next will probably share no more."""
-    application = prediction.application
-    earlier = next((job.prediction for job in reversed(jobs) if job.prediction.application is application), None)
-    if earlier is None or not application.score.rarely_goes_on:
+    others = (job.prediction for job in reversed(jobs) if not job.prediction.is_continued)
+    earlier = next((other for other in others if other.application is prediction.application), None)
+    if earlier is None or not prediction.score.rarely_goes_on:
         return None
     size = line_start(b"".join(prediction.held), common_size(earlier.held, prediction.held))
     return Prefix(prediction.exchange.forwarded_request, first(prediction.held, size), (), 0) if size else None

@@ -7,6 +7,7 @@ seen to be read again: its text may split into other tokens than were generated.
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -42,7 +43,8 @@ _DIGITS = re.compile(r"\d+")
 @dataclass(eq=False)
 class Application:
     habits: Habits = field(default_factory=Habits)
-    score: Score = field(default_factory=Score)
+    scores: dict[bool, Score] = field(default_factory=lambda: {True: Score(), False: Score()})
+    """By whether the answer calls tools."""
     rereads_answers: bool = False
     """Whether the engine was seen to read an answer again that it had generated itself."""
     transient: bytes = b""
@@ -54,7 +56,8 @@ class Application:
         """A new kind of rewrite may have moved what spoilt the predictions so far, so those no longer count."""
         if not self.actions.issuperset(actions):
             self.actions = self.actions.union(actions)
-            self.score.forget_uses()
+            for score in self.scores.values():
+                score.forget_uses()
 
 
 class Prefix(NamedTuple):
@@ -85,6 +88,8 @@ class Prediction:
     """The score of the first requests of all applications in its scope."""
     is_first: bool
     is_continued: bool = False
+    passed_over: int = 0
+    """How many requests of other conversations have come since."""
     revision: int = 0
     """Of the layouts that its prefixes were made with."""
 
@@ -99,6 +104,10 @@ class Prediction:
         """The prefix of the application's next conversation, if its system text stays as it is."""
         return _prefix(self.exchange, [], [], template, preview)
 
+    @cached_property
+    def score(self) -> Score:
+        return self.application.scores[self.exchange.calls_tools]
+
     @property
     def gain(self) -> int:
         """The bytes that the engine lacks right after the exchange."""
@@ -107,19 +116,21 @@ class Prediction:
     @property
     def pays(self) -> bool:
         """A client whose every request looks like a new application gets no fresh credit each time."""
-        score = self.application.score
+        score = self.score
         return score.pays and not self.is_side_request and (score.continued > 0 or self.first_requests.pays)
 
     @property
     def may_go_on(self) -> bool:
         """Whether its application was seen to continue conversations, and often enough."""
-        score = self.application.score
+        score = self.score
         return score.continued > 0 and score.continuation_rate >= LEAST_CONTINUED
 
-    def likelihood(self, now: float) -> float:
-        """The chance that it is needed next, for comparing predictions."""
-        rate = self.application.score.continuation_rate * (SIDE_REQUEST if self.is_side_request else 1)
-        return 0 if self.is_continued else rate * float(0.5 ** ((now - self.at) / HALF_LIFE))
+    def likelihood(self, now: float, *, of_opening: bool = False) -> float:
+        """The chance that it is needed next, or else its application's fixed prefix, for comparing predictions."""
+        rate = self.score.continuation_rate
+        chance = ((1 - rate) / 2 if of_opening else rate) * (SIDE_REQUEST if self.is_side_request else 1)
+        halvings = (now - self.at) / HALF_LIFE + max(self.passed_over - 1, 0)
+        return 0 if self.is_continued else chance * float(0.5**halvings)
 
 
 class Predictor:
@@ -143,12 +154,12 @@ class Predictor:
             return None
         application, read = earlier.application, as_read(exchange.forwarded, template)
         was_lost, earlier.is_continued = lost(earlier), True
-        application.score.count_continued()
+        earlier.score.count_continued()
         if earlier.is_first:
             earlier.first_requests.count_continued()
         if (gain := earlier.gain) >= LEAST_GAIN:
             used = max(common_size(one.parts, read) for one in earlier.prefixes) - common_size(earlier.held, read)
-            application.score.count_use(0 if was_lost else used / gain)
+            earlier.score.count_use(0 if was_lost else used / gain)
         elif _read_answer_again(earlier, exchange, read):
             application.rereads_answers = True
         application.transient = _transient(as_read(earlier.exchange.forwarded, template), read)
@@ -184,7 +195,7 @@ class Predictor:
             exchange, application, now, histories, notes, prefixes, held, is_side, first_requests, is_first
         )
         application.note_rewrite(prefixes[0].actions)
-        application.score.count_answer()
+        prediction.score.count_answer()
         if is_first:
             first_requests.count_answer()
         self._open.pop((exchange.scope, exchange.link.request), None)
@@ -238,7 +249,8 @@ def _transient(earlier: Parts, following: Parts) -> bytes:
     answered = max((at for at, part in enumerate(earlier[:-1]) if part.startswith(ANSWER_OPENING)), default=-1)
     at = common_size(earlier, following) - size_of(earlier[: answered + 1])
     new = b"".join(earlier[answered + 1 : -1])
-    return new[at : at + TRANSIENT] if answered >= 0 and 0 <= at <= len(new) - TRANSIENT else b""
+    start = new[at:].lstrip()[:TRANSIENT] if answered >= 0 and at >= 0 else b""
+    return start if len(start) == TRANSIENT else b""
 
 
 def _read_answer_again(earlier: Prediction, exchange: Exchange, read: Parts) -> bool:

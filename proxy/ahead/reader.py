@@ -234,7 +234,7 @@ class Reader:
                 size, rendering = at, start
         read = await self.raw.read(turn, job.prefix.request, rendering, self._needs(job, need.ready, size))
         parts = first(job.prefix.parts, size)
-        held = self._record(cache, parts, job.sender, read.usage, job.prediction.application.score.count_reuse)
+        held = self._record(cache, parts, job.sender, read.usage, job.prediction.score.count_reuse)
         self.backlog.advance(job, held, size - need.ready, self._count(job, cache, size - need.ready, read))
 
     async def _read_chat(self, turn: Turn, job: Job) -> None:
@@ -257,7 +257,7 @@ class Reader:
             return self._refused(job, str(status_error(dialect.path, response.status)))
         usage = dialect.usage(decode_object(response.body) or {})
         read = Read(usage if self.engine.info.profile.reports_cached_tokens else Usage(), seconds)
-        score, size = job.prediction.application.score, job.size - need.ready
+        score, size = job.prediction.score, job.size - need.ready
         held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_reuse, is_raw=False)
         return self.backlog.advance(job, held, size, self._count(job, cache, size, read))
 
@@ -272,7 +272,7 @@ class Reader:
     def _refused(self, job: Job, cause: str) -> None:
         """This counts against the job's application, and not against the engine, which others may still use."""
         job.failed = True
-        job.prediction.application.score.count_use(-1)
+        job.prediction.score.count_use(-1)
         self._counters.calls.labels("failed").inc()
         self._counters.fault.report(f"{self.engine.name}: {cause}")
 

@@ -218,11 +218,11 @@ class ReadAhead:
     def _static_jobs(self, reader: Reader, models: set[str] | None = None) -> list[Job]:
         """The most used system texts and tools, for an engine that has restarted or joined, or for these models."""
         engine, jobs = reader.engine, []
-        for application, job in sorted(self._popular.items(), key=lambda item: -item[0].score.answers):
+        for job in sorted(self._popular.values(), key=lambda job: -job.prediction.score.answers):
             parsed, model = job.parsed, _own_name(engine, job.parsed)
             is_served = engine in self._fleet.pool(parsed.scope.model).serving(parsed.scope.model)
             if not (
-                model and is_served and application.score.answers >= POPULAR_FROM and self._applies(engine, parsed)
+                model and is_served and job.prediction.score.answers >= POPULAR_FROM and self._applies(engine, parsed)
             ):
                 continue
             if models is not None and model not in models:

@@ -62,13 +62,13 @@ def test_a_small_gain_does_not_risk_a_long_conversation_until_a_call_was_seen_to
     engine = Engine(LLAMACPP.retention)
     job = engine.serve("A. " * 10_000, "Yes. " * 50)
     assert engine.pause() == []
-    job.prediction.application.score.count_reuse(was_reused=True)
+    job.prediction.score.count_reuse(was_reused=True)
     assert engine.pause() == [job]
 
 
 def test_nothing_is_read_after_the_engine_has_shown_a_loss():
     engine = Engine(LLAMACPP.retention)
-    engine.serve("A.", "Yes. " * 100).prediction.application.score.count_reuse(was_reused=False)
+    engine.serve("A.", "Yes. " * 100).prediction.score.count_reuse(was_reused=False)
     assert engine.pause() == []
 
 

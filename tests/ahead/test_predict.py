@@ -209,7 +209,7 @@ def test_after_a_loss_nothing_is_destroyed_until_predictions_are_right_again():
         history.append(message("user", prose.sentence(rng)))
         simulation.serve([SYSTEM, *history[-window - 1 :]], answer := plain(prose.paragraph(rng, 400)))
         history.append(answer)
-        trusted.append(simulation.prediction.application.score.may_destroy)
+        trusted.append(simulation.prediction.score.may_destroy)
     assert (trusted[5], trusted[6], trusted[8], trusted[-1]) == (True, False, False, True)
 
 
