@@ -1,6 +1,6 @@
 # warmfront serve --config config/warmfront.yaml
 #
-# Only `upstream` is required. Flags and WARMFRONT_* variables override this file.
+# On loopback, no setting is required. Flags and WARMFRONT_* variables override this file.
 # docs/reference/settings.md lists every setting.
 
 upstream:
