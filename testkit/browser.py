@@ -10,7 +10,7 @@ from testkit.programs import require
 # Chromium's sandbox does not start as root, which is how containers run the tests.
 FLAGS = ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking", "--disable-gpu")
 # A link that differs only in its fragment needs no new load of the page.
-SET_QUERY = "if (location.pathname === '/admin/') history.replaceState(null, '', arguments[0])"
+PREPARE = "if (location.pathname === '/admin/') history.replaceState(null, '', arguments[0]); return innerWidth"
 WAIT = """const [selector, text, done] = arguments;
 const end = (found) => (observer.disconnect(), clearTimeout(timer), done(found));
 const hasText = (node) => node.textContent.includes(text);
@@ -36,9 +36,9 @@ class Page:
 
     def open(self, proxy, token="token", width=900, refresh=0.1):
         """Follows the link that has the token, and waits for the first reading or for a refusal."""
-        self.resize(width)
+        if self.run(PREPARE, f"?refresh={refresh}") != width:
+            self.resize(width)
         self.browser.get_log("browser")
-        self.run(SET_QUERY, f"?refresh={refresh}")
         self.browser.get(f"{proxy.url}/admin/?refresh={refresh}#token={token}")
         self.wait("#verdict:not(:empty), #refusal:not(:empty)", "")
 

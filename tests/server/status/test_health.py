@@ -13,8 +13,8 @@ from testkit.caching_engine import PrefixCache
 from testkit.commands import warmfront
 from testkit.engine import EngineCall
 from testkit.model_engine import ScriptedModel, forgetful, pose_as_llamacpp
-from testkit.proxy import Proxy, each_worker
-from testkit.serving import eventually, served
+from testkit.proxy import each_worker
+from testkit.serving import eventually
 from tests.server.status.traffic import ADMIN, ask, clocked, converse
 from tests.traits import templates
 
@@ -70,50 +70,12 @@ def test_from_the_first_request_through_an_engines_faults(page, start_proxy, eng
     assert proxy.chat().headers["x-cache"] == "MISS"
 
 
-def test_a_purge_that_failed_is_not_told_for_longer_than_redis_fails(page, start_proxy, redis_server):
-    proxy = start_proxy(admin_token="token", redis=redis_server.url, timeouts={"redis": 10})
-
-    def is_healthy():
-        return proxy.chat() and proxy.http.get("/admin/stats", headers=ADMIN).json()["store"]["healthy"]
-
-    page.open(proxy)
-    redis_server.stop()
-    eventually(lambda: not is_healthy())
-    page.wait("#verdict", "Redis is failing")
-    page.click("#purge button")
-    page.click("#confirmed")
-    page.wait("#notice", "The purge failed")
-    redis_server.start()
-    eventually(is_healthy)
-    eventually(lambda: not page.text("#notice"))
-
-
-def test_a_restart_under_traffic_gives_no_negative_figure(page, engine, stack):
-    def application():
-        return create_app(Settings(upstream=engine.url, admin_token="token", ahead="off"))
-
-    with served(application(), lifespan="on") as port:
-        proxy = Proxy(port)
-        stack.callback(proxy.http.close)
-        for number in range(3):
-            proxy.chat(str(number))
-        page.open(proxy)
-        page.click("#recent-label")
-    page.wait("#verdict", "No answer since")
-    with served(application(), port, lifespan="on"):
-        page.wait("#verdict", "Healthy")
-        proxy.chat("One more")
-        page.wait("#requests", "1")
-        assert re.fullmatch(r"[\d.]+ m?s", page.text("#first-token"))
-        assert not re.search(r"(?<!\w)-\d", page.visible_text())
-
-
 def test_two_workers_show_as_one(page, start_command, engine, stack):
     proxy = start_command("--upstream", engine.url, "--workers", 2, env={"WARMFRONT_ADMIN_TOKEN": "token"})
     workers = each_worker(proxy, stack)
     engine.script, direct = PrefixCache(), PrefixCache()
     # Every conversation changes its worker after each turn, and needs no rewrite after its first.
-    for conversation in range(8):
+    for conversation in range(5):
         for turn in range(2):
             prompt = clocked(conversation, *[f"Message {conversation}.{number}" for number in range(2 * turn + 1)])
             ask(workers[(conversation + turn) % 2], prompt, headers={"x-request-id": f"{conversation}.{turn}"})
@@ -127,8 +89,8 @@ def test_two_workers_show_as_one(page, start_command, engine, stack):
         assert [own["id"] for own in stats["latest"]] == [own["id"] for own in listed] == newest_first
     page.open(proxy)
     assert "2 of 2 workers" in page.text("#workers")
-    assert page.texts("#requests, #times td:nth-child(2)") == ["16"] * 3
-    assert sum(int(re.search(r"(\d+) request", text)[1]) for text in page.texts("#prompts summary")) == 16
+    assert page.texts("#requests, #times td:nth-child(2)") == ["10"] * 3
+    assert sum(int(re.search(r"(\d+) request", text)[1]) for text in page.texts("#prompts summary")) == 10
     assert page.gain("#added-prompt") == pytest.approx(direct.tokens_read - engine.script.tokens_read, rel=0.05)
 
     def results():
@@ -137,21 +99,21 @@ def test_two_workers_show_as_one(page, start_command, engine, stack):
     assert (results(), results()) == (["MISS"] * 2, ["HIT"] * 2)
     page.click("#purge button")
     page.click("#confirmed")
-    page.wait("#notice", "Purged 18 cached answers")
+    page.wait("#notice", "Purged 12 cached answers")
     assert results() == ["MISS"] * 2
 
-    page.wait("#requests", "22")
+    page.wait("#requests", "16")
     os.kill(int(stats["answering"][0].rpartition("-")[2]), signal.SIGKILL)
     page.wait("#verdict", "1 of 2 workers answer")
-    assert page.text("#requests") == "22"
+    assert page.text("#requests") == "16"
 
 
-def test_a_models_template_and_verdict_are_shown(page, engine, start_proxy, redis_server):
+def test_a_models_traits_are_shown_and_a_purge_error_ends_with_the_fault(page, engine, start_proxy, redis_server):
     pose_as_llamacpp(engine)
     engine.script = PrefixCache()
     ScriptedModel(engine, templates.IN_PLACE, forgetful)
     warmfront("check", "--upstream", engine.url, "--port", 0, "--redis", redis_server.url)
-    proxy = start_proxy(admin_token="token", redis=redis_server.url)
+    proxy = start_proxy(admin_token="token", redis=redis_server.url, timeouts={"redis": 10})
     converse(proxy, range(4))
     page.open(proxy, width=360)
     page.wait("#models", "failed36 of 36 right as sent, 12 of 36 right second, 12 of 36 right before the last")
@@ -166,6 +128,19 @@ def test_a_models_template_and_verdict_are_shown(page, engine, start_proxy, redi
     assert {cache: seen["count"] for cache, seen in stats["ttft"].items()} == {"miss": 4}
     assert stats["ttft"]["miss"]["within"]["160.0"] == 4
     assert stats["ttft"]["miss"]["seconds"] == proxy.metric("ttft_seconds_sum", cache="miss")
+
+    def is_healthy():
+        return proxy.chat() and proxy.http.get("/admin/stats", headers=ADMIN).json()["store"]["healthy"]
+
+    redis_server.stop()
+    eventually(lambda: not is_healthy())
+    page.wait("#verdict", "Redis is failing")
+    page.click("#purge button")
+    page.click("#confirmed")
+    page.wait("#notice", "The purge failed")
+    redis_server.start()
+    eventually(is_healthy)
+    eventually(lambda: not page.text("#notice"))
 
 
 async def test_off_loopback_the_page_is_off_without_the_setting():

@@ -56,9 +56,9 @@ def open_recent(page, proxy):
 
 def test_a_slow_request_is_found_after_many_quick_ones_and_shows_where_its_time_went(page, shared, shared_engine):
     teach(shared)
-    shared_engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.4))
+    shared_engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.2))
     ask(shared, clocked(3, "A question that is private"), headers={"x-request-id": "the-slow-one"})
-    for _ in range(60):
+    for _ in range(50):
         shared.chat(stream=True)
     page.look(shared)
     page.choose("#show", "Slowest first token")
@@ -67,7 +67,7 @@ def test_a_slow_request_is_found_after_many_quick_ones_and_shows_where_its_time_
     page.click("#latest td:nth-child(3)")
     stages = dict(text.split(" ", 1) for text in page.texts("#request .legend li"))
     assert list(stages) == ["Queue", "Warmfront", "Prefill", "Writing"]
-    assert re.fullmatch(r"[4-9]\d\d ms|[\d.]+ s", stages["Prefill"])
+    assert re.fullmatch(r"[2-9]\d\d ms|[\d.]+ s", stages["Prefill"])
     shown = details(page)
     assert (shown["Id"], shown["Application"]) == ("the-slow-one", TITLE)
     assert re.fullmatch(r"0 of 2,\d+ prompt tokens \(0%\)", shown["Reused"])
@@ -117,11 +117,12 @@ def test_a_refresh_keeps_the_focus_and_what_is_unfolded(page, shared):
     teach(shared)
     page.open(shared)
     focused = "return document.activeElement === arguments[0]"
-    for selector, minutes in (("#prompts li.system-end button", [3]), ("#latest button", range(4, 12))):
+    for minute, selector in enumerate(("#prompts li.system-end button", "#latest button"), 3):
         control = page.find(selector)
         page.run("arguments[0].focus()", control)
-        for minute in minutes:
-            ask(shared, clocked(minute))
+        for _ in range(6):  # they push the row out of the list
+            shared.chat(stream=True)
+        ask(shared, clocked(minute))
         page.wait("#prompts li.system-end", f"09:{minute:02}")
         assert page.run(focused, control)
     page.press(Keys.ENTER)

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import re
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+from proxy import Settings, create_app
 from proxy.prompt.parts import Scope
 from proxy.savings.totals import ApplicationSavings
 from proxy.server.status.ledger import KEY, MAX_APPLICATIONS, Ledger, Line, Totals
@@ -16,8 +19,8 @@ from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
 from testkit.caching_engine import PrefixCache
 from testkit.commands import warmfront
-from testkit.proxy import in_thread
-from testkit.serving import eventually
+from testkit.proxy import Proxy
+from testkit.serving import eventually, served
 from tests.server.status.traffic import ADMIN, TENANTS, TITLE, ask, clocked, converse, key, messages
 
 
@@ -26,8 +29,13 @@ def status(proxy, *flags):
 
 
 def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, engine, tmp_path, finished_reviews):
-    settings = {"upstream": engine.url, "admin_token": "token", "tenants": TENANTS, "state_dir": tmp_path}
+    settings = Settings(upstream=engine.url, admin_token="token", tenants=TENANTS, state_dir=tmp_path, ahead="off")
     engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.1))
+
+    @contextmanager
+    def started(port=0):
+        with served(create_app(settings), port, lifespan="on") as port, (proxy := Proxy(port)).http:
+            yield proxy
 
     def saved(proxy):
         return proxy.http.get("/admin/savings", headers=ADMIN).json()
@@ -39,11 +47,12 @@ def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, 
         eventually(lambda: proxy.metric("comparisons_total") == len(engine.calls))
         return not saved(proxy)["is_partial"]
 
-    with in_thread(**settings) as proxy:
+    with started() as proxy:
         assert status(proxy).stdout.startswith("No request has been answered yet.")
         converse(proxy, range(5), headers=key("shop"))
         eventually(is_timed, 60)
-        page.look(proxy)
+        page.open(proxy)
+        page.click("#recent-label")
         printed, before = status(proxy).stdout, json.loads(status(proxy, "--json").stdout)
         assert printed.startswith(f"Waiting: {page.text('#saved')}, in {len(engine.calls)} requests since")
         [shop] = [own for own in before["applications"] if own["tenant"] == "shop"]
@@ -57,7 +66,9 @@ def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, 
         ask(proxy, messages("Be brief.", "It is entered at the stop."), headers=key("desk"))
     assert TITLE.encode() not in b"".join(file.read_bytes() for file in tmp_path.iterdir())
 
-    with in_thread(**settings) as proxy:
+    page.wait("#verdict", "No answer since")
+    with started(proxy.port) as proxy:
+        page.wait("#summary", "No request since the last start")
         after = saved(proxy)
         assert (after["since"], after["requests"]) == (before["since"], before["requests"] + 1)
         assert "No request since the last start" in status(proxy).stdout
@@ -65,6 +76,8 @@ def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, 
         eventually(lambda: proxy.metric("comparisons_total") == 1)
         [again] = [own for own in saved(proxy)["applications"] if own["tenant"] == "shop"]
         assert (again["title"], again["seconds"]) == (TITLE, shop["seconds"])
+        page.wait("#first-token + .note", "median of 1 answer")
+        assert not re.search(r"(?<!\w)-\d", page.visible_text()), "the totals of two runs were subtracted"
 
 
 def ledger_of(store, application):
