@@ -1,12 +1,15 @@
 """A request with its answer, and the forms in which that answer may come back."""
 
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from proxy.cache.policy import CACHE_CONTROL
 from proxy.conversations.linking import Link
+from proxy.dialects.conversation import Conversation, KnownTurns
 from proxy.dialects.shapes import as_object
 from proxy.model.dialect import Dialect
 from proxy.model.outcome import Usage
@@ -42,6 +45,16 @@ class Exchange(Struct, frozen=True):
     """Its `User-Agent`."""
     size: int = 0
     """Of its body, in bytes."""
+
+    def prompt_of(self, request: Json) -> Prompt | None:
+        """Of a request that was made from this one. The turns that both start with are not read again."""
+        dialect = self.dialect
+        if not isinstance(dialect, Conversation):
+            return dialect.prompt(request)
+        sent, other = dialect.history(self.request), dialect.history(request)
+        shared = next(compress(count(), map(is_not, sent, other)), min(len(sent), len(other)))
+        leading = len(request.get(dialect.messages_field) or ()) - len(other)
+        return dialect.prompt(request, KnownTurns(self.prompt, leading, shared, self.request.get("tools")))
 
     @property
     def has_reasoning(self) -> bool:
@@ -84,6 +97,9 @@ def without_reasoning(messages: list[Json]) -> list[Json]:
 
 
 def _without_reasoning(message: Json) -> Json:
+    text = message.get("content")
+    if message.keys().isdisjoint(REASONING_FIELDS) and (text is None or (type(text) is str and "</think>" not in text)):
+        return message
     message = {name: value for name, value in message.items() if name not in REASONING_FIELDS}
     if isinstance(blocks := message.get("content"), list):
         message["content"] = [block for block in blocks if as_object(block).get("type") not in REASONING_TYPES]

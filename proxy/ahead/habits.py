@@ -74,7 +74,7 @@ class Habits:
         if self._answer_forms[exchange.calls_tools] not in fitting:
             self._answer_forms[exchange.calls_tools] = fitting[0] if fitting else None
         bare = [message.turn for message in _without_reasoning(exchange, exchange.dialect.history(exchange.request))]
-        if reasoned := set(sent).difference(bare):
+        if bare != sent and (reasoned := set(sent).difference(bare)):
             self._drops_reasoning[exchange.calls_tools] = drops = reasoned.isdisjoint(turns)
             sent = bare if drops else sent
         self._new_sizes.append(sum(len(turn.utf8) for turn in turns[end:]))
@@ -143,7 +143,7 @@ def last_answer(turns: Sequence[Turn]) -> tuple[int, int]:
 
 def _without_reasoning(exchange: Exchange, history: list[Json]) -> list[Message]:
     dialect, bare = exchange.dialect, without_reasoning(history)
-    prompt = dialect.prompt({**exchange.request, **dialect.with_history(exchange.request, bare)})
+    prompt = exchange.prompt_of({**exchange.request, **dialect.with_history(exchange.request, bare)})
     return list(map(Message, bare, prompt.turns if prompt else ()))
 
 

@@ -274,13 +274,13 @@ def _prefix(
     dialect = exchange.dialect
     placeholders = _placeholders_after(dialect, history)
     request = {**exchange.request, **dialect.with_history(exchange.request, history + placeholders + notes)}
-    if (prompt := dialect.prompt(request)) is None:
+    if (prompt := exchange.prompt_of(request)) is None:
         return None
     rewrite = preview(prompt)
     edits = tuple(edit for edit in rewrite.edits if not _goes_with_new_message(edit, len(history)))
     if edits:
         request = overlay(request, dialect.apply(request, Rewrite(edits)))
-        prompt = dialect.prompt(request)
+        prompt = exchange.prompt_of(request)
     if prompt is None:
         return None
     turns = prompt.in_engine_order(template)

@@ -171,7 +171,7 @@ def test_a_later_check_catches_an_engine_that_changed(start, vllm, monkeypatch):
     ],
 )
 def test_an_engine_that_cannot_be_checked_gets_text(start, vllm, engine, monkeypatch, fault, mode):
-    monkeypatch.setattr("proxy.tokens.service.WAIT_SECONDS", 1 if mode == "tokenizer" else 30)
+    monkeypatch.setattr("proxy.tokens.service.WAIT_SECONDS", 3 if mode == "tokenizer" else 30)
     engine.script = lambda call: fault(call) if call.path == "/tokenize" else call.reply()
     proxy = start(send_ids=True)
     assert [proxy.chat().status_code for _ in range(3)] == [200] * 3
