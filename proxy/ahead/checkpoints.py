@@ -58,7 +58,7 @@ class Placement:
         if transient and retention.checkpoints:
             later += _before_transient(cache, parts, transient)
         for at in later:
-            if at - (chosen[-1].at if chosen else shared) >= least:
+            if at > shared and at - (chosen[-1].at if chosen else reuse.size) >= least:
                 chosen.append(Checkpoint(at))
         ends = [*(checkpoint.at for checkpoint in chosen), size]
         while chosen and any(at < SAME_SLOT_FROM_SHARE * end for at, end in pairwise(ends)):
