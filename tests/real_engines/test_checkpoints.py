@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from proxy.ahead import reader
+from proxy.commands.check import prefix_cache
 from scripts.testbed import engines, standins
 from testkit import prose
 from testkit.commands import warmfront
@@ -68,7 +69,8 @@ def test_a_sliding_window_and_the_next_conversation_wait_only_for_what_is_new(st
     stats = proxy.http.get("/admin/stats", headers=ADMIN).json()
     [traits] = stats["traits"]
     assert (traits["template_from"], traits["template"]["tools"]) == ("engine", "first")
-    assert traits["resumes"] == ("anywhere" if kind == "dense" else "checkpoints")
+    # A window's checkpoint also covers the text before it, so here that model has resumed wherever it was asked to.
+    assert traits["resumes"] == ("checkpoints" if kind == "recurrent" else "anywhere")
     assert 1000 < proxy.metric("ahead_used_tokens_total") <= proxy.metric("ahead_tokens_total")
     assert proxy.metric("degraded_total") == 0
 
@@ -144,8 +146,10 @@ def test_simultaneous_requests_read_their_cold_prefix_once(standin, start_proxy,
     assert proxy.metric("prefix_waits_total") >= 1
 
 
-@pytest.mark.parametrize(("kind", "words"), [("dense", "at any token"), ("recurrent", "only from a checkpoint")])
-def test_check_says_from_where_the_model_resumes(standin, kind, words):
+@pytest.mark.parametrize("kind", standins.ARCHITECTURES)
+def test_check_says_from_where_the_model_resumes(standin, kind, monkeypatch):
+    monkeypatch.setattr(prefix_cache, "LEAST_DEPTH", 2000)  # beyond the window, however slow the machine is
+    words = "at any token" if kind == "dense" else "only from a checkpoint"
     result = warmfront("check", "--upstream", standin(kind).url, "--port", 0)
     assert f"The model resumes a cached prompt {words}" in result.output
     assert "FAIL" not in result.output
