@@ -1,4 +1,4 @@
-"""What `serve` prints at its start in a terminal: its engines, its status page, and how to point the common clients at it."""
+"""What `serve` prints at its start in a terminal: its engines, its status page, and the settings for clients."""
 
 from proxy.config.settings import Settings
 
