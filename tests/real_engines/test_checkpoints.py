@@ -141,8 +141,9 @@ def test_simultaneous_requests_read_their_cold_prefix_once(standin, start_proxy,
         messages = [{"role": "system", "content": text("cold", 16_000)}, {"role": "user", "content": f"{number}?"}]
         return content_of(proxy.chat(messages=messages, stream=True, **writing(" sea", 4)))
 
-    assert list(threads.map(ask, range(8))) == ["sea sea sea sea"] * 8
-    assert 3000 < tokens_read(server) - before < 5000  # directly, each of four slots reads 3,500 tokens
+    # Few enough that their answers take far less time than the prefix. A longer queue is rightly given another slot.
+    assert list(threads.map(ask, range(3))) == ["sea sea sea sea"] * 3
+    assert 3000 < tokens_read(server) - before < 5000  # directly, each reads it in a slot of its own
     assert proxy.metric("prefix_waits_total") >= 1
 
 
