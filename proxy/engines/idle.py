@@ -57,7 +57,7 @@ class Work:
     """They carry that client's credential."""
     on_any_server: bool = False
     """True if the settings allow calls to a server that may be someone else's."""
-    seconds: float = CALL_SECONDS
+    seconds: float = field(default_factory=lambda: CALL_SECONDS)
     """The longest that a call may take."""
     may_reload: bool = False
     """True if Ollama may load the model again as `like` had it, after a request with other options."""

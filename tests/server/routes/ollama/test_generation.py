@@ -79,7 +79,9 @@ def test_a_prompt_that_ollama_cuts_is_answered_and_flagged_but_not_stored(proxy,
     engine.script = cutting
     responses = [chat(proxy, options={"temperature": 0, "num_ctx": 512}) for _ in range(2)]
 
-    assert [content_of(response) for response in responses] == ["reply 2", "reply 4"]
+    first, second = map(content_of, responses)
+    assert first == "reply 2"
+    assert int(second.removeprefix("reply ")) >= 4  # an own call may come between the two
     assert responses[0].headers["x-warmfront-overflow"] == "tokens=513, limit=512, estimated"
     assert "truncate" not in engine.calls[1].json
 
