@@ -8,6 +8,7 @@ import pytest
 from ollama import Client
 
 from scripts.testbed import programs
+from testkit.serving import eventually
 
 QUESTION = "What is the capital of France?"
 OPTIONS = {"temperature": 0, "num_predict": 4, "num_thread": 1}
@@ -69,8 +70,17 @@ def ask(url, method, request, *, stream, key="key"):
 @pytest.mark.parametrize("name", REQUESTS)
 def test_the_client_gets_equal_objects_direct_on_a_miss_and_on_a_hit(ollama, proxy, name):
     method, request = REQUESTS[name]
+
+    def unload():
+        """Ollama's greedy answer depends on how much of the prompt it had cached, so each starts from nothing."""
+        client = Client(ollama.url)
+        client.generate(model=request["model"], keep_alive=0)
+        eventually(lambda: f"{request['model']}:latest" not in [model.name for model in client.ps().models])
+
+    unload()
     direct, _ = ask(ollama.url, method, request, stream=False)
     for first in (False, True):
+        unload()
         results = [ask(proxy.url, method, request, stream=form, key=str(first)) for form in (first, False, True)]
         assert results == [(direct, "MISS"), (direct, "HIT"), (direct, "HIT")]
     if name == "tools":
