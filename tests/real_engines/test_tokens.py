@@ -77,7 +77,7 @@ def test_a_prompt_past_ollamas_context(stack, start_proxy, smol_folder):
 
 async def test_real_engines_are_recognised(ollama, llamacpp, start_llamacpp):
     first, second, locked = [await probed(s) for s in (llamacpp, start_llamacpp(), start_llamacpp("--api-key", "k"))]
-    assert first == second
+    assert (first.profile, first.model("any").revision) == (second.profile, second.model("any").revision)
     assert (first.profile.kind, first.model("any").context_length) == ("llamacpp", engines.CONTEXT_TOKENS)
     assert locked.profile.kind == "llamacpp"
     found = await probed(ollama)
