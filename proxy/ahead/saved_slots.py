@@ -75,7 +75,7 @@ class SavedSlots:
         self._allowance, self._refilled = float(limit), time.monotonic()
         self._can_save: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
         self._fingerprints: LRUCache[Hashable, Fingerprint] = LRUCache(MAX_REMEMBERED)
-        self._read_exactly: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
+        self._earlier_reads: LRUCache[Hashable, int] = LRUCache(MAX_REMEMBERED)
         self._read_seconds: LRUCache[str, float] = LRUCache(MAX_REMEMBERED)
         self._seen: set[str] = set()
         """The files that this process saved or restored, so that its model of the cache knows their fate."""
@@ -216,24 +216,23 @@ class SavedSlots:
     async def _read(self, turn: Turn, job: Job) -> tuple[int, int] | None:
         """Returns a slot that holds just the job's prefix, and its tokens."""
         facts, parts = self._facts(job.parsed), job.prefix.parts
-        if facts is None or (digests := digests_of(b"".join(parts))) in self._read_exactly:
-            job.is_saved = True
-            return None
-        if not self._can_save.get(run := self._run_of(facts)):
-            self._can_save[run] = await slot_files.can_save(turn)
-        if not self._can_save[run]:
+        if facts is None or not await self._has_flag(turn, facts):
             return None
         text = job.rendering or job.cut(await render_request(turn, job.prediction.exchange.dialect, job.prefix.request))
         tokens = await slot_files.tokens_of(turn, text) if text else []
-        job.is_saved = self._read_exactly[digests] = True
-        if not tokens:
+        # An interrupted call may have left just these tokens in a slot, so each further one ends a token earlier.
+        earlier = self._earlier_reads.get(digests := digests_of(b"".join(parts)), 0)
+        if len(tokens) <= earlier:
+            job.is_saved = True
             return None
+        tokens, self._earlier_reads[digests] = tokens[: len(tokens) - earlier], earlier + 1
         slot = await slot_files.read_exactly(turn, tokens, _own_slot(job.parsed))
         job.held, _ = self._engine.prefix_cache(facts.name).insert(parts, job.sender)
         return slot, len(tokens)
 
     async def _save(self, turn: Turn, job: Job, slot: int, tokens: int) -> None:
         facts, text, purges = self._facts(job.parsed), b"".join(job.prefix.parts), self._purges
+        job.is_saved = True
         if facts is None:
             return
         grown = (own for own in self._matches(job.parsed, job.prefix.parts) if own.is_whole)
@@ -321,9 +320,7 @@ class SavedSlots:
         async with self._alone(self._work(facts.name, Priority.FOR_REQUEST, parsed)) as turn:
             if (match := self._best(parsed, parts)) is None:  # another request has brought it meanwhile
                 return None
-            if not self._can_save.get(run := self._run_of(facts)):
-                self._can_save[run] = await slot_files.can_save(turn)
-            if not self._can_save[run]:
+            if not await self._has_flag(turn, facts):
                 return None
             name, content = match.name, match.content
             slot, fingerprint = await self._take_slot(turn, facts, _own_slot(parsed))
@@ -342,6 +339,12 @@ class SavedSlots:
             return match
 
     # For both
+
+    async def _has_flag(self, turn: Turn, facts: ModelFacts) -> bool:
+        """Whether the model's server was started with `--slot-save-path`."""
+        if not self._can_save.get(run := self._run_of(facts)):
+            self._can_save[run] = await slot_files.can_save(turn)
+        return self._can_save[run]
 
     async def _take_slot(self, turn: Turn, facts: ModelFacts, own: Json) -> tuple[int, Fingerprint]:
         self._engine.prefix_cache(facts.name).insert((PURPOSE.encode(),))

@@ -1,5 +1,6 @@
 """What comes back after a swap, on a scripted llama-swap with one slot in which a character is a token."""
 
+import asyncio
 import random
 from os.path import commonprefix
 
@@ -17,7 +18,7 @@ from tests.traits.templates import PLAIN
 class Swap:
     def __init__(self, engine):
         self.engine, self.slot, self.files, self.loads, self.read = engine, "", {}, [], []
-        self.saves, self.restores = True, True
+        self.saves, self.restores, self.holds_a_read, self.exact = True, True, False, []
         engine.pages["/v1/models"] = {
             "object": "list",
             "data": [{"id": name, "owned_by": "llama-swap"} for name in "ab"],
@@ -49,7 +50,10 @@ class Swap:
         prompt = call.json.get("prompt") or ChatTemplate(PLAIN, {}).render(call.json)
         if page == "apply-template":
             return await call.respond({"prompt": prompt})
-        prompt = prompt if isinstance(prompt, str) else "".join(map(chr, prompt))
+        if not isinstance(prompt, str):
+            self.exact.append(prompt := "".join(map(chr, prompt)))
+            if self.holds_a_read and len(self.exact) == 1:
+                await asyncio.sleep(30)
         cached, self.slot = len(commonprefix([prompt, self.slot])), prompt  # noqa: RUF071
         self.read.append(len(prompt) - cached)
         if is_chat:
@@ -111,6 +115,16 @@ def test_a_conversation_is_saved_before_a_swap_and_restored_after_it(swap, start
     assert len(swap.files) == 1
     assert proxy.metric("restored_tokens_total") > 2 * 6000
     assert proxy.metric("degraded_total") == 0
+
+
+def test_a_save_that_a_swap_interrupts_is_made_before_the_swap(swap, start_proxy):
+    swap.holds_a_read = True
+    chat = Chat(proxy := start_proxy(ahead="auto"), swap, "a")
+    chat.turn()
+    eventually(lambda: swap.exact)
+    other_model(proxy)
+    assert swap.exact[1] == swap.exact[0][:-1]  # the same tokens again could abort llama.cpp
+    assert chat.turn() < 200
 
 
 def test_restores_that_the_engine_does_not_use_stop(swap, start_proxy):
