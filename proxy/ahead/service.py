@@ -57,7 +57,7 @@ class Watched:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     since: float = 0
     unloaded: set[str] = field(default_factory=set)
-    """The models that were last seen so."""
+    """The models that were seen so, until their prefixes are planned again."""
 
 
 class ReadAhead:
@@ -209,11 +209,12 @@ class ReadAhead:
         if watched.since != engine.info.since:
             watched.since = engine.info.since
             backlog.jobs = self._static_jobs(watched.reader)
-        if not (engine.limiter.load or watched.finished):  # the request that brings a model back comes first
-            unloaded = {name for name, facts in engine.info.models.items() if not facts.loaded}
-            if back := watched.unloaded - unloaded:
-                backlog.jobs += self._static_jobs(watched.reader, back)
-            watched.unloaded = unloaded
+        unloaded = {name for name, facts in engine.info.models.items() if not facts.loaded}
+        back = watched.unloaded.intersection(engine.info.models) - unloaded
+        if back and not (engine.limiter.load or watched.finished):  # the request that brings a model back comes first
+            backlog.jobs += self._static_jobs(watched.reader, back)
+            back = set()
+        watched.unloaded = unloaded | back
 
     def _static_jobs(self, reader: Reader, models: set[str] | None = None) -> list[Job]:
         """The most used system texts and tools, for an engine that has restarted or joined, or for these models."""
