@@ -19,6 +19,7 @@ LAYERS = 2
 CONTEXT_TOKENS = 32768
 WINDOW_TOKENS = 128
 CONVOLUTION_TOKENS = 3
+SPACE = "\u0120"  # as the tokenizer spells it
 
 ALIGNMENT = 32
 UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY = 4, 5, 6, 7, 8, 9  # GGUF's types
@@ -41,10 +42,20 @@ def write(kind: str, tokenizer_folder: Path, target: Path) -> None:
     for name, shape in tensors.items():
         head += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 0, len(data))
         values = array("f", [1.0]) if len(shape) == 1 else pool
-        data += _padded((values * (prod(shape) // len(values) + 1))[: prod(shape)].tobytes())
+        values = (values * (prod(shape) // len(values) + 1))[: prod(shape)]
+        if name == "token_embd.weight":
+            _silence_bytes(values, vocabulary)
+        data += _padded(values.tobytes())
     unfinished = target.with_suffix(".part")
     unfinished.write_bytes(_padded(head) + data)
     unfinished.replace(target)
+
+
+def _silence_bytes(embeddings: "array[float]", vocabulary: dict[str, int]) -> None:
+    """Keep the model from writing a part of a character, for which llama.cpp answers 500."""
+    for token, row in vocabulary.items():
+        if not token.lstrip(SPACE).isascii():
+            embeddings[row * WIDTH : (row + 1) * WIDTH] = array("f", [0.0]) * WIDTH
 
 
 def _model_keys(kind: str, tokens: int) -> dict[str, Value]:

@@ -71,11 +71,14 @@ def ask(url, method, request, *, stream, key="key"):
 def test_the_client_gets_equal_objects_direct_on_a_miss_and_on_a_hit(ollama, proxy, name):
     method, request = REQUESTS[name]
 
+    def is_unloaded():
+        listed = httpx.get(f"{ollama.url}/api/ps", trust_env=False)  # it answers 500 in the midst of unloading
+        return listed.is_success and f"{request['model']}:latest" not in listed.text
+
     def unload():
         """Ollama's greedy answer depends on how much of the prompt it had cached, so each starts from nothing."""
-        client = Client(ollama.url)
-        client.generate(model=request["model"], keep_alive=0)
-        eventually(lambda: f"{request['model']}:latest" not in [model.name for model in client.ps().models])
+        Client(ollama.url).generate(model=request["model"], keep_alive=0)
+        eventually(is_unloaded)
 
     unload()
     direct, _ = ask(ollama.url, method, request, stream=False)
