@@ -114,7 +114,8 @@ class IdleQueue:
         """A command has no clients, and someone waits for it. Its calls need no quiet first."""
         self.engine = engine
         self._for_command = for_command
-        self._replicas, self._ollama = Replicas(store, engine.name), OllamaLoads(engine)
+        self._calling: set[Turn] = set()
+        self._replicas, self._ollama = Replicas(store, engine.name), OllamaLoads(engine, lambda: bool(self._calling))
         self._quiet, self._budget = Quiet(), Budget(time.monotonic())
         self._backoffs: LRUCache[tuple[str, str], Backoff] = LRUCache(MAX_BACKOFFS)
         self._lock = asyncio.Lock()
@@ -146,6 +147,8 @@ class IdleQueue:
             turn.stop(Interrupted("a request came"))
         if self._is_ollama:
             self._ollama.sent(parsed)
+            for turn in self._calling if self._ollama.has_new_options else ():
+                turn.stop(Interrupted("the call would bring back the old options"))
         elif self.engine.info.front:
             await self._note_model(parsed.scope.model)
 
@@ -236,6 +239,7 @@ class IdleQueue:
         if work.priority is Priority.SPARE and not turn.has_called:  # it may displace a cached prompt
             engine.prefix_cache(work.model).insert((body.encode(),))
         turn.has_called = True
+        self._calling.add(turn)
         try:
             async with asyncio.timeout(work.seconds):
                 response = await engine.send(Outgoing("POST", target, headers, body.encode(), repeatable=True))
@@ -247,6 +251,7 @@ class IdleQueue:
             raise Unavailable(f"{path} took more than {work.seconds:g} seconds") from None
         finally:
             turn.call = None
+            self._calling.discard(turn)
             call.ended.set()
             self._ollama.used(work.model)
             if work.priority is Priority.PAUSE:

@@ -5,6 +5,7 @@ taken from the clients' requests, and count for as long as `/api/ps` shows that 
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -15,7 +16,7 @@ from proxy.dialects.shapes import as_count, as_list, as_object, as_text, decode_
 from proxy.engines.activity import Hidden
 from proxy.engines.engine import Engine
 from proxy.engines.info import ModelFacts
-from proxy.engines.own_calls import Busy, NotLoaded
+from proxy.engines.own_calls import Busy, Interrupted, NotLoaded
 from proxy.model.dialect import Changes
 from proxy.model.request import ParsedRequest
 from proxy.prompt.parts import Json
@@ -40,8 +41,8 @@ class Load:
 
 
 class OllamaLoads:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, has_open_call: Callable[[], bool] = lambda: False) -> None:
+        self._engine, self._has_open_call = engine, has_open_call
         self._loads: LRUCache[str, Load] = LRUCache(MAX_RUNNERS)
         self._latest: Load | None = None
         self._replaced: Load | None = None
@@ -63,6 +64,11 @@ class OllamaLoads:
         elif not _is_same(self._loads.get(runner), asked):
             self._loads[runner] = asked
         self._latest = self._loads.get(runner or "")
+
+    @property
+    def has_new_options(self) -> bool:
+        """Whether the latest request has its model loaded anew."""
+        return self._replaced is not None
 
     def answered(self, parsed: ParsedRequest) -> None:
         if (load := self._load(parsed.scope.model)) and _is_same(load, _asked_by(parsed)):
@@ -118,6 +124,8 @@ class OllamaLoads:
         if like and ((asked := _asked_by(like)) is None or asked.options != load.options):
             if not (may_reload and asked and self._replaced and asked.options == self._replaced.options):
                 raise NotLoaded("the model is loaded with other options")
+            if self._has_open_call():  # it has the present options, and might reach Ollama after this one
+                raise Interrupted("another call is open")
             load = self._loads[runner] = self._latest = self._reloading = asked
             self._replaced = None  # once for each request
             self._engine.prefix_cache(model).forget(lambda _: True)

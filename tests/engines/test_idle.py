@@ -10,6 +10,7 @@ from proxy.ahead.predict import PLACEHOLDER
 from proxy.engines import idle, ollama_loads, pacing
 from proxy.traits import service as traits
 from testkit.commands import warmfront
+from testkit.engine import Latch
 from testkit.model_engine import ANSWERS, ScriptedModel, attentive
 from testkit.ollama import piece, scripted_ollama, stream
 from tests.ahead.engine import SYSTEM, Chat, Model, until
@@ -136,6 +137,28 @@ def test_only_after_a_side_request_is_the_model_loaded_again_for_a_chat(ollama, 
     until(lambda: len(ollama.loads) == 2 + is_side_request)
     pause()
     assert ollama.loads == [options, {"num_ctx": DEFAULT_CONTEXT}, *[options] * is_side_request]
+
+
+def test_calls_that_reach_ollama_late_do_not_bring_back_earlier_options(ollama, start_proxy):
+    proxy, options = start_proxy(upstream=ollama.engine.url, ahead="auto"), {"num_ctx": 1024}
+    latch, late, render = Latch(), [], ollama.engine.renderer
+
+    async def render_late(call):
+        late.append(call)
+        await latch.wait()
+        await render(call)
+
+    ollama.engine.renderer = render_late
+    say(proxy, options=options)
+    until(lambda: late)
+    title = {"role": "user", "content": f"Give this a title: {SYSTEM}"}
+    proxy.http.post("/api/chat", json={"model": "m", "messages": [title]})
+    until(lambda: late[0].abandoned and len(late) > 1)
+    pause()
+    latch.open()
+    until(lambda: len(ollama.loads) >= 3)
+    pause()
+    assert ollama.loads == [options, {"num_ctx": DEFAULT_CONTEXT}, options]
 
 
 def test_a_request_without_a_lifetime_leaves_the_earlier_one(ollama, start_proxy):
