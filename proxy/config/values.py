@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, ByteSize, Field
 _SIZE = re.compile(r"\d+(?:_\d+)*|\d*\.?\d+ ?[a-zA-Z]+", re.ASCII)
 # As shells, Compose, Kubernetes, Helm, Windows, LiteLLM and examples write them.
 _PLACEHOLDER = re.compile(
-    r"\$\{\w+[^}]*\}|\$\(\w[^)]*\)|\{\{.*\}\}|^(?:\$[A-Z_][A-Z0-9_]*|%[A-Z_]\w*%|<[\w -]+>|os\.environ/\w+)$"
-    r"|^replace-with-"
+    r"\$\{\w+[^}]*\}|\$\(\w[^)]*\)|\{\{.*\}\}|^replace-with-"
+    r"|^(?:\$[A-Z_][A-Z0-9_]*|%[A-Z_]\w*%|<[\w -]+>|os\.environ/\w+)(?:$|[/\\])"
 )
 _QUOTED = re.compile(r"""(["']).*\1""")
 _SWITCHES = frozenset(("true", "false", "on", "off", "yes", "no", "none", "null", "disabled", "0"))

@@ -43,7 +43,7 @@ class Variables(EnvSettingsSource):
             values = super().__call__()
         except SettingsError as error:
             raise SettingsError(f'{error}: a list or a mapping must be JSON, as in ["a", "b"]') from None
-        _check_case(values, from_file)
+        _check_spelling(values, from_file)
         values = overlay(from_file, values)
         for name, value in self._given.items():
             if value.strip() in BLANK:
@@ -75,13 +75,17 @@ def _mark_blank(values: dict[str, Any], path: list[str]) -> None:
                 tenant.setdefault(path[2], None)
 
 
-def _check_case(values: dict[str, Any], from_file: dict[str, Any]) -> None:
-    """A variable's name is read in lower case, so it would describe a second model and leave the file's as it is."""
-    models, in_file = values.get("models"), from_file.get("models")
-    if isinstance(models, dict) and isinstance(in_file, dict):
-        for name in in_file:
-            if name.lower() in models and name.lower() not in in_file:
-                raise SettingsError(f"models.{name}: a variable names it in another case. Use {PREFIX}MODELS.")
+def _check_spelling(values: dict[str, Any], from_file: dict[str, Any]) -> None:
+    """A variable's name loses case and punctuation, so it would add a second model or tenant."""
+    for section in ("models", "tenants"):
+        named, in_file = values.get(section), from_file.get(section)
+        if isinstance(named, dict) and isinstance(in_file, dict):
+            for name in in_file:
+                if {name.lower(), re.sub(r"\W", "_", name.lower())} & (named.keys() - in_file.keys()):
+                    raise SettingsError(
+                        f"{section}.{name}: a variable spells it differently. Use {PREFIX}{section.upper()}, "
+                        "which takes JSON."
+                    )
 
 
 def _names(section: type[BaseModel], prefix: str = PREFIX) -> Iterator[str]:

@@ -70,6 +70,7 @@ def test_text_that_only_looks_like_one_is_kept(load):
         ("record: Off", "record: is not a switch"),
         ("admin_token: '\"\"'", "admin_token: its quotes"),
         ("tenants: {a: {keys: [replace-with-a-long-random-key]}}", "tenants.a.keys.0: holds a placeholder"),
+        ("state_dir: $HOME/warmfront", "state_dir: holds a placeholder"),
         ("host: ''", "host: is empty"),
         ("tenant_header: 'X-Tenant:'", "tenant_header: must be the name of a header"),
         ("pass_through: [/slots]", "pass_through: each entry must be one path under /v1/"),
@@ -110,8 +111,21 @@ def test_a_variable_that_sets_nothing_stops_the_start(load, name, advice):
 
 def test_a_variable_does_not_miss_the_files_model_by_its_case(load):
     assert load("models: {qwen3: {}}", MODELS__QWEN3__PRICES__PROMPT="2").models["qwen3"].prices.prompt == 2
-    with pytest.raises(SettingsError, match=r"^models\.Qwen3: a variable names it in another case"):
+    with pytest.raises(SettingsError, match=r"^models\.Qwen3: a variable spells it differently"):
         load("models: {Qwen3: {}}")
+
+
+@pytest.mark.parametrize("name", ["My_Team", "my-team"])
+def test_a_variable_does_not_add_a_tenant_without_the_limits_of_the_one_that_it_means(load, name):
+    file = f"tenants: {{{name}: {{keys: [old], requests_per_minute: 5}}}}"
+    [tenant] = load(file, TENANTS=f'{{"{name}": {{"keys": ["new"]}}}}').tenants.values()
+    assert ([key.get_secret_value() for key in tenant.keys], tenant.requests_per_minute) == (["new"], 5)
+    with pytest.raises(SettingsError, match=rf"^tenants\.{name}: a variable spells it differently"):
+        load(file, TENANTS__MY_TEAM__KEYS='["new"]')
+
+
+def test_an_empty_path_is_not_the_working_folder(load):
+    assert load("state_dir: ''").state_dir is None
 
 
 def test_the_variables_of_kubernetes_services_are_left_alone(load):
