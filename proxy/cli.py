@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -101,9 +102,10 @@ def serve(settings: Settings) -> None:
     """Serve in front of one engine or several."""
     from proxy.app import create_app
     from proxy.server.greeting import greeting
-    from proxy.server.runner import run
+    from proxy.server.runner import check_port_is_free, run
     from proxy.telemetry.recorder import opened
 
+    check_port_is_free(settings)
     try:
         with opened(settings.record) if settings.record else nullcontext():
             pass
@@ -166,6 +168,8 @@ for command in (status, explain, verify, suggestions, approve, revoke, pin):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # reports quote prompts, and a pipe on Windows is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli()
     except SettingsError as error:

@@ -24,18 +24,17 @@ def ask(method: str, path: str, url: str | None, config: Path | None, body: obje
     import httpx
 
     settings = load_settings(config)
-    url = (url or _own_url(settings)).rstrip("/").removesuffix("/v1")
-    # The token that was made for this machine goes to no other.
-    token = admin_token(settings) if settings.admin_token else kept_token(settings) if _is_local(url) else None
-    if token is None:
-        _fail("This needs the admin token. Set WARMFRONT_ADMIN_TOKEN here and for `warmfront serve`, or give --config.")
-    headers = {"authorization": f"Bearer {token}"}
+    url = _root(settings, url)
+    token = _token_for(settings, url)
+    headers = {"authorization": f"Bearer {token}"} if token else {}
     try:
         response = httpx.request(
             method, f"{url}/admin/{path}", json=body, headers=headers, timeout=SECONDS, trust_env=False
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         _fail(f"No Warmfront answers at {url} ({type(error).__name__}). Start it, or name it with --url.")
+    if response.status_code == 401:
+        _fail(f"{url} wants its admin token. Set WARMFRONT_ADMIN_TOKEN to it, or give the --config that it runs with.")
     if not response.is_success or response.headers.get("content-type") != "application/json":
         try:
             _fail(str(response.json()["error"]["message"]))
@@ -44,23 +43,27 @@ def ask(method: str, path: str, url: str | None, config: Path | None, body: obje
     return response.content
 
 
-def status_link(settings: Settings) -> str | None:
+def status_link(settings: Settings, url: str | None = None) -> str | None:
     """The status page's address, or None if it is off. A token that Warmfront made stands in its fragment."""
-    if (token := admin_token(settings)) is None:
+    token = _token_for(settings, _root(settings, url)) if url else admin_token(settings)
+    if token is None:
         return None
-    return f"{_own_url(settings)}/admin/" + ("" if settings.admin_token else f"#token={token}")
+    return f"{_root(settings, url)}/admin/" + ("" if settings.admin_token else f"#token={token}")
 
 
-def _is_local(url: str) -> bool:
+def _root(settings: Settings, url: str | None) -> str:
+    url = (url or settings.own_url).rstrip("/").removesuffix("/v1")
+    return url if "://" in url else f"http://{url}"
+
+
+def _token_for(settings: Settings, url: str) -> str | None:
+    """The token that was made for this machine goes to no other."""
+    if settings.admin_token:
+        return settings.admin_token.get_secret_value()
     try:
-        return is_loopback(urlsplit(url).hostname or "")
+        return kept_token(settings) if is_loopback(urlsplit(url).hostname or "") else None
     except ValueError:
-        return False
-
-
-def _own_url(settings: Settings) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+        return None
 
 
 def _fail(message: str) -> NoReturn:

@@ -129,6 +129,11 @@ class Settings(BaseSettings, Options):
             raise ValueError("is empty. To listen on every address, give 0.0.0.0")
         return host.strip()
 
+    @field_validator("state_dir", "record", mode="before")
+    @classmethod
+    def _not_the_working_folder(cls, path: Any) -> Any:
+        return None if path == "" else path
+
     @field_validator("tenant_header")
     @classmethod
     def _header_name(cls, name: str | None) -> str | None:
@@ -174,6 +179,12 @@ class Settings(BaseSettings, Options):
     def upstreams(self) -> list[UpstreamOptions]:
         """Returns the upstreams, with `upstream_key` filled in where one has no key of its own."""
         return [upstream.model_copy(update={"key": upstream.key or self.upstream_key}) for upstream in self.upstream]
+
+    @property
+    def own_url(self) -> str:
+        """Where a client on this machine reaches Warmfront."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     @property
     def guards_engines(self) -> bool:

@@ -2,12 +2,9 @@
 
 from proxy.config.settings import Settings
 
-EVERY_ADDRESS = ("", "0.0.0.0", "::")
-
 
 def greeting(settings: Settings, status_link: str | None = None) -> str:
-    host = "localhost" if settings.host in EVERY_ADDRESS else settings.host
-    url = f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+    url = settings.own_url
     lines = [
         f"Engine: {', '.join(upstream.url for upstream in settings.upstream)}",
         f"Status page: {status_link or 'off; WARMFRONT_ADMIN_TOKEN turns it on'}",

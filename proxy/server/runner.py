@@ -1,7 +1,9 @@
 """Runs the application on uvicorn, in one process or several."""
 
+import errno
 import gc
 import os
+import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -11,6 +13,7 @@ from functools import partial
 import uvicorn
 from fastapi import FastAPI
 from prometheus_client import values
+from pydantic_settings import SettingsError
 from uvicorn.config import STARTUP_FAILURE
 
 from proxy.config.settings import Settings
@@ -23,6 +26,20 @@ LAME_DUCK_SECONDS = 1  # new requests are still served while a load balancer lea
 KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep a connection, so that they close it first
 SWITCH_SECONDS = 0.0003  # the event loop waits this long for a learning thread after each of its system calls
 YOUNG_OBJECTS = 10_000  # at the default of 700, the collector scans the requests in flight again and again
+
+
+def check_port_is_free(settings: Settings) -> None:
+    """uvicorn finds that out only after the application has started and has said that it serves."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            trial.bind((settings.host, settings.port))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SettingsError(
+                f"port: {settings.port} is in use. If Warmfront runs already, see `warmfront status`. "
+                "Otherwise choose another --port."
+            ) from None
 
 
 def run(factory: Callable[[], FastAPI], settings: Settings) -> None:

@@ -226,7 +226,7 @@ def test_each_error_of_the_commands_names_its_cause(proxy, start_proxy, engine):
         "No open suggestion has this id": command(proxy, "approve", "0badc0de"),
         "No approval has this id": command(proxy, "revoke", "0badc0de"),
         "text: String should have at least 1 character": command(proxy, "pin", "fixed", " "),
-        "Send the admin token": command(proxy, "suggestions", token="another-token-than-its-own"),
+        "wants its admin token": command(proxy, "suggestions", token="another-token-than-its-own"),
         "does not seem to be Warmfront": command(engine, "suggestions"),
     }
     engine.stop()

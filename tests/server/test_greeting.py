@@ -17,7 +17,7 @@ from testkit.proxy import Proxy
 from testkit.serving import eventually
 
 
-@pytest.mark.parametrize(("host", "shown"), [("0.0.0.0", "localhost"), ("::1", "[::1]"), ("127.0.0.2", "127.0.0.2")])
+@pytest.mark.parametrize(("host", "shown"), [("0.0.0.0", "127.0.0.1"), ("::1", "[::1]"), ("127.0.0.2", "127.0.0.2")])
 def test_it_gives_an_address_that_a_client_can_use(host, shown):
     text = greeting(Settings(upstream="http://127.0.0.1:1", host=host, port=9000))
     assert f"OLLAMA_HOST=http://{shown}:9000 " in text and f"OPENAI_BASE_URL=http://{shown}:9000/v1 " in text

@@ -259,5 +259,6 @@ def test_no_token_is_made_for_other_addresses_or_sent_to_them(engine, tmp_path, 
     assert status_link(Settings(admin_token="secret")) == "http://127.0.0.1:8400/admin/"
     assert not list(tmp_path.iterdir())
     assert status_link(Settings())
+    engine.script = lambda call: call.refuse(401)
     result = warmfront("suggestions", "--url", f"http://0.0.0.0:{engine.port}")
-    assert (result.exit_code, engine.calls) == (2, [])
+    assert (result.exit_code, [call.headers.get("authorization") for call in engine.calls]) == (2, [None])

@@ -26,5 +26,4 @@ def status(
         return
     console = Console(markup=False, emoji=False, highlight=False)
     display(console, msgspec.json.decode(answer, type=Summary))
-    link = f"{url.rstrip('/').removesuffix('/v1')}/admin/" if url else status_link(load_settings(config))
-    console.print(f"\nStatus page: {link}", soft_wrap=True)
+    console.print(f"\nStatus page: {status_link(load_settings(config), url)}", soft_wrap=True)
