@@ -4,6 +4,7 @@ One thread does all the work on the file, in the order in which it was asked for
 """
 
 import asyncio
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ PURGE_SECONDS = 30.0
 BATCH_SECONDS = 0.02  # between two batches of writes; the first after a pause goes at once
 TIDY_SECONDS = 2.0
 MAX_UNWRITTEN = 8 << 20  # bytes
+_LOOPBACK = re.compile(r"//(?:localhost|\[::1\])(?![^:/])", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -45,7 +47,8 @@ class SqliteStore:
     @classmethod
     def of(cls, settings: Settings, metrics: Metrics) -> Self:
         """The records are kept under the first engine's URL, so Warmfronts before other engines have their own."""
-        return cls(Database(state_folder(settings) / FILE, settings.upstream[0].url), metrics)
+        space = _LOOPBACK.sub("//127.0.0.1", settings.upstream[0].url, count=1)
+        return cls(Database(state_folder(settings) / FILE, space), metrics)
 
     @property
     def healthy(self) -> bool:

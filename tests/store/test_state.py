@@ -143,6 +143,14 @@ def test_a_purge_leaves_approvals_and_totals_and_spares_the_warmfront_of_another
         assert [own["setting"]["move"] for own in approvals(proxy)] == ["fixed"]
 
 
+def test_a_pin_holds_under_each_name_of_this_machine(engine, tmp_path):
+    settings = {"state_dir": tmp_path, "admin_token": "token"}
+    with in_thread(upstream=engine.url, **settings) as proxy:
+        proxy.http.post("/admin/approvals", json=PIN, headers=ADMIN)
+    with in_thread(upstream=f"http://localhost:{engine.port}/v1", **settings) as proxy:
+        assert [own["setting"]["text"] for own in approvals(proxy)] == [[PIN["text"]]]
+
+
 def test_workers_share_it(start_command, engine, stack, tmp_path):
     env = {"WARMFRONT_STATE_DIR": str(tmp_path), "WARMFRONT_REWRITE__MODE": "full"}
     proxy = start_command("--upstream", engine.url, "--workers", "2", env=env)
