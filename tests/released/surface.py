@@ -6,10 +6,12 @@ To pin a new release, run `python -m tests.released.surface FILE.json` in a chec
 import ast
 import inspect
 import json
+import random
 import re
 import socket
 import sys
 import tempfile
+import time
 from base64 import b64encode
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +22,7 @@ from pydantic import BaseModel
 
 import proxy
 from proxy.cli import cli
+from testkit import prose
 from testkit.engine import ScriptedEngine
 from testkit.proxy import CHAT, Proxy, chat_body
 from testkit.redis_server import RedisServer
@@ -27,7 +30,7 @@ from testkit.serving import served
 
 CHECKOUT = Path(__file__).parents[2]
 ENGINE_HOST = "engine.test"
-KEY = {"authorization": "Bearer red-1"}
+KEY, OTHER_KEY = {"authorization": "Bearer red-1"}, {"authorization": "Bearer blue-1"}
 TOOL = {"type": "function", "function": {"name": "find", "parameters": {"type": "object", "properties": {}}}}
 TURNS = [{"role": "system", "content": "Be brief. ü語"}, {"role": "user", "name": "ada", "content": "Hi"}]
 # Each of these is stored: its path, its body and its extra headers.
@@ -43,6 +46,25 @@ CACHED_REQUESTS = [
     ("/v1/messages", chat_body(max_tokens=16, system="Be brief."), {"anthropic-version": "2023-06-01"}),
     ("/v1/embeddings", {"model": "m", "input": ["one", "two"]}, {}),
 ]
+POOL = [f"http://{ENGINE_HOST}:{port}" for port in (8000, 8001)]
+RULES = "\n\n".join(prose.paragraph(random.Random(number), 300) for number in range(4))
+CHATS = 8
+
+
+def member_chat(member, turns=1):
+    """Its system text opens with a block that differs between conversations."""
+    said = [f"I am member {member}, and this is my message number {at}." for at in range(2 * turns - 1)]
+    history = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(said)]
+    system = f"<member>\nCard: {1000 + 37 * member}\n</member>\n\n{RULES}"
+    return {"model": "m", "messages": [{"role": "system", "content": system}, *history]}
+
+
+def plain_chat(member, turns=1):
+    """No release rewrites it, so all send it in the same form."""
+    return {
+        "model": "m",
+        "messages": [{"role": "system", "content": RULES}, *member_chat(member, turns)["messages"][1:]],
+    }
 
 
 def flags():
@@ -111,18 +133,19 @@ async def answer_any_route(call):
         vectors = [{"index": index, "embedding": [0.5, index]} for index in range(len(call.json["input"]))]
         return await call.respond({"data": vectors, "model": "m"})
     recording = CHECKOUT / f"tests/fixtures/wire/vllm/{call.path.split('/')[2]}.response.txt"
-    return await call.respond(re.split(rb"\r?\n\r?\n", recording.read_bytes(), maxsplit=1)[1])
+    body = re.split(rb"\r?\n\r?\n", recording.read_bytes(), maxsplit=1)[1]
+    return await call.respond(body.replace(b'"length"', b'"stop"').replace(b'"max_tokens"', b'"end_turn"'))
 
 
 @contextmanager
-def proxy_with_fixed_upstream(engine, redis_server, **options):
+def proxy_with_fixed_upstream(engine, redis_server, urls=POOL[:1], **options):
     """A cache key covers the engine's URL, so a fixed URL is made to resolve to the engine's port of the moment."""
     resolve = socket.getaddrinfo
 
     def resolve_engine(host, port, *rest, **named):
         return resolve(*(("127.0.0.1", engine.port) if host == ENGINE_HOST else (host, port)), *rest, **named)
 
-    upstream = {"url": f"http://{ENGINE_HOST}:8000", "http": "1.1"}
+    upstream = [{"url": url, "http": "1.1"} for url in urls]
     options |= {"upstream": upstream, "redis": redis_server.url, "timeouts": {"redis": 10}, "cache_ttl": 4e9}
     engine.script = answer_any_route
     with (
@@ -137,8 +160,21 @@ def proxy_with_fixed_upstream(engine, redis_server, **options):
 TENANCIES = {"by key": {}, "by name": {"tenants": {"red": {"keys": ["red-1"]}}}}
 
 
+def converse(running, engine):
+    """Leaves a purge, a layout, conversations and routes. Returns the engine that got each plain chat."""
+    running.http.post("/admin/purge", json={"model": "other"}, headers={"authorization": "Bearer admin"})
+    for member in range(CHATS):
+        time.sleep(0.2)  # some releases learn in the background
+        running.http.post(CHAT, json=member_chat(member), headers=KEY).raise_for_status()
+    for turns in (1, 2):
+        for member in range(CHATS):
+            running.http.post(CHAT, json=plain_chat(member, turns), headers=OTHER_KEY).raise_for_status()
+    time.sleep(1)
+    return [call.headers["host"] for call in engine.calls[-CHATS:]]
+
+
 def stored_records():
-    """Every key and value that the traffic leaves in Redis."""
+    """Every key and value that the traffic leaves in Redis, and where its conversations went."""
     with tempfile.TemporaryDirectory() as folder:
         engine, redis_server = ScriptedEngine().start(), RedisServer(folder).start()
         try:
@@ -148,12 +184,16 @@ def stored_records():
                         response = running.http.post(path, json=body, headers=KEY | headers)
                         assert "; stored" in response.headers["cache-status"] or "embed" in path, (path, response.text)
                     running.http.post("/v1/responses", json={"model": "m", "input": "Hi", "store": True}, headers=KEY)
+            with proxy_with_fixed_upstream(engine, redis_server, POOL, admin_token="admin") as running:
+                hosts = converse(running, engine)
             client = redis_server.client
-            return {key.decode(): b64encode(client.get(key)).decode() for key in sorted(client.keys())}
+            keys = sorted(set(client.keys()) - set(redis_server.keys("ahead")))  # those last for seconds
+            values = {key.decode(): b64encode(client.get(key)).decode() for key in keys}
+            return {"redis": values, "hosts": hosts}
         finally:
             engine.stop()
             redis_server.stop()
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(json.dumps({**surface(), "redis": stored_records()}, indent=1) + "\n")
+    Path(sys.argv[1]).write_text(json.dumps(surface() | stored_records(), indent=1) + "\n")

@@ -10,24 +10,35 @@ from proxy.cache.completions import Completion
 from proxy.cache.embeddings.vectors import Embedding
 from proxy.cache.marks import Mark
 from proxy.cache.purges import PurgeLog
+from proxy.dialects import registry as dialects
 from proxy.engines.routing import Route
+from proxy.prompt.parts import Scope
 from proxy.rewrite.records import LayoutEntryV1, LayoutIndex
+from proxy.rewrite.sharing import Sharing
+from proxy.store.memory import MemoryStore
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
 from proxy.tenants.ownership import Owner
 from proxy.tokens.encoder import Segment
+from testkit.proxy import CHAT
 from tests.released.surface import (
     CACHED_REQUESTS,
+    CHATS,
     CHECKOUT,
     KEY,
+    OTHER_KEY,
+    POOL,
     TENANCIES,
     answer_any_route,
+    member_chat,
+    plain_chat,
     proxy_with_fixed_upstream,
     surface,
 )
 from tests.tokens import models
 
-RELEASED = json.loads((CHECKOUT / "tests/fixtures/released/0.1.0.json").read_text())
+PINNED = {path.stem: json.loads(path.read_text()) for path in (CHECKOUT / "tests/fixtures/released").glob("*.json")}
+WITH_CONVERSATIONS = sorted(name for name, pinned in PINNED.items() if "hosts" in pinned)
 RECORDS = {
     "completion-v1.msgpack": Completion,
     "embedding-v1-base64.bin": Embedding,
@@ -58,7 +69,9 @@ ROUTES = [
 
 def test_no_released_name_is_gone():
     offered = surface()
-    gone = {kind: set(names) - set(offered[kind]) for kind, names in RELEASED.items() if kind != "redis"}
+    gone = {
+        kind: {name for own in PINNED.values() for name in own.get(kind, ())} - set(offered[kind]) for kind in offered
+    }
     assert not any(gone.values()), gone
 
 
@@ -85,9 +98,18 @@ def test_every_released_record_opens(name, format):
     assert set(msgspec.msgpack.decode(data)) <= {"v", *format.__struct_encode_fields__, *LEARNED_ANEW.get(name, ())}
 
 
+def records_of(release):
+    return {key: b64decode(value) for key, value in PINNED[release]["redis"].items()}
+
+
+@pytest.fixture(params=sorted(PINNED))
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def released_redis(redis_server):
-    redis_server.client.mset({key: b64decode(value) for key, value in RELEASED["redis"].items()})
+def released_redis(redis_server, release):
+    redis_server.client.mset(records_of(release))
     return redis_server
 
 
@@ -103,3 +125,28 @@ def test_a_response_that_the_release_stored_keeps_its_owner(engine, released_red
     with proxy_with_fixed_upstream(engine, released_redis, **TENANCIES["by name"]) as proxy:
         responses = [proxy.http.get(f"/v1/responses/{id}", headers=KEY) for id in ("resp_afbbf45f751d2d39", "resp_0")]
     assert [response.status_code for response in responses] == [200, 404]
+
+
+@pytest.mark.parametrize("release", WITH_CONVERSATIONS)
+def test_the_routes_and_the_layout_that_the_release_stored_are_followed(engine, released_redis, release):
+    with proxy_with_fixed_upstream(engine, released_redis, POOL, ahead="off") as proxy:
+        for member in reversed(range(CHATS)):
+            proxy.http.post(CHAT, json=plain_chat(member, 3), headers=OTHER_KEY)
+        assert [call.headers["host"] for call in reversed(engine.calls)] == PINNED[release]["hosts"]
+
+        first = proxy.http.post(CHAT, json=member_chat(CHATS), headers=KEY)
+        assert first.headers["x-warmfront-rewrite"] == "system-end"
+        assert proxy.metric("degraded_total") == 0
+
+
+async def test_a_conversation_that_the_release_stored_is_continued():
+    store, records = MemoryStore(1 << 20), records_of("6f46b31")
+    for key, value in records.items():
+        store.put(key, value, 60)
+    [tenant] = {key.split(":")[3] for key in records if ":layout:" in key}
+    prompt = dialects.CHAT.prompt(member_chat(CHATS - 1, 2))
+
+    last = await Sharing(store, Metrics()).last_request(Scope(tenant, "m"), prompt)
+
+    assert (last.history, last.systems[-1]) == (prompt.chain[0], prompt.system_digest)
+    assert [prompt.system_text[move.start :][:8] for move in last.forwarded.ordering.system.moves] == ["<member>"]
