@@ -3,18 +3,9 @@
 import math
 from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import accumulate
-from operator import attrgetter
 from typing import NamedTuple
 
-import msgspec
-
 from proxy.engines.admission import Availability
-from proxy.prompt.parts import Prompt, Scope
-
-TURNS_SEARCHED = 24  # how far back the previous request of a conversation may have ended
-# extra prefix lengths in bytes, to match prompts that differ inside a message
-MARKS = (1 << 10, 1 << 12, 1 << 14, 1 << 16)
 
 # An engine is skipped if its load is over the idlest one's times this factor, plus this margin.
 BUSY_FACTOR = 1.5
@@ -30,26 +21,6 @@ QUIET_REQUESTS = 12  # the lead that is always allowed to an engine that holds a
 HOME_EXCESS = 0.15  # as a share of the mean
 DEVIATIONS = 3
 FEW_CONVERSATIONS = 2
-
-_encode = msgspec.json.encode
-_ROLE_AND_TEXT = attrgetter("role", "text")
-
-
-class Prefix(NamedTuple):
-    name: str
-    """The hash of the prefix, which is the same on every replica."""
-    part: float
-    """Of the whole prompt."""
-    noted: bool
-    """True if the chosen engine is to be recorded for this prefix, as later requests are likely to start with it."""
-    is_preamble: bool = False
-    """True if it holds nothing but system text and tools."""
-
-
-class PrefixHashes(NamedTuple):
-    opening: bytes
-    prefixes: list[Prefix]
-    """The prompt's prefixes, the longest first."""
 
 
 class EngineLoad(NamedTuple):
@@ -81,27 +52,6 @@ class PrefixHolders(NamedTuple):
     def home(self) -> str | None:
         """The engine that holds the conversation, if the request continues one."""
         return self.holders[0] if self.holders and not self.shared and self.exchanges > 1 else None
-
-
-def hash_prefixes(scope: Scope, prompt: Prompt) -> PrefixHashes:
-    """Hashes the prompt up to the end of its system text and tools, of each recent turn, and up to each of `MARKS`."""
-    preamble = _encode((scope, prompt.system, prompt.tools))
-    turns = list(map(_ROLE_AND_TEXT, prompt.turns))
-    older, latest = turns[:-TURNS_SEARCHED], turns[-TURNS_SEARCHED:]
-    pieces = [preamble, _encode(older)[1:-1] + b"," if older else b"", *(_encode(turn) + b"," for turn in latest)]
-    ends, text = list(accumulate(map(len, pieces))), memoryview(b"".join(pieces))
-
-    # The last turn often comes back changed: without the text that Warmfront moved into it, or a client's passages.
-    noted = {ends[0], *ends[-2:], *(mark for mark in MARKS if mark < len(text))}
-    cuts = noted.union(ends)
-    if not prompt.system and not prompt.tools and prompt.turns:
-        cuts.remove(ends[0])
-    chain, start, prefixes = blake2b(digest_size=16), 0, []
-    for end in sorted(cuts):
-        chain.update(text[start:end])
-        prefixes.append(Prefix(chain.hexdigest(), end / len(text), end in noted, end <= ends[0]))
-        start = end
-    return PrefixHashes(prefixes[0].name.encode(), prefixes[::-1])
 
 
 def choose(candidates: Sequence[EngineLoad], opening: bytes | None, holders: PrefixHolders) -> str:

@@ -1,4 +1,4 @@
-"""Chooses an engine for each attempt of a request, waits for a slot in it, and decides whether to try another."""
+"""Chooses an engine for each attempt of a request, waits for its turn there, and decides whether to try another."""
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -20,7 +20,7 @@ MIN_RETRY_BUDGET = 32
 
 
 class AdmittedResponse(Struct):
-    """Closes a response and gives back its engine's slot when the `async with` block ends."""
+    """Closes a response and leaves its engine's limiter when the `async with` block ends."""
 
     engine: Engine
     response: EngineResponse
@@ -104,7 +104,7 @@ class Attempts(Struct):
     """Whether the engine tried last is one of a DNS pool that seemed to be up."""
 
     async def enter_next(self, trace: UpstreamTrace) -> Engine:
-        """Choose an engine and wait for a slot in it. The caller gives that back with `engine.limiter.leave()`."""
+        """Choose an engine and wait to be admitted to it. The caller must call `engine.limiter.leave()`."""
         engine = self._choose()
         self.tried += (engine,)
         self.may_have_left = engine.up and engine.options.is_dns_pool

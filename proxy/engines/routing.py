@@ -1,4 +1,7 @@
-"""Sends a request to the engine that has its prefix. Where each prefix went is kept in the shared store."""
+"""Sends a request to the engine that has its prefix. Where each prefix went is kept in the shared store.
+
+It does not ask `PrefixCache`, which knows only one process's requests, and those only once an engine has accepted them.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -6,8 +9,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.engines.balancing import EngineLoad, Prefix, PrefixHolders, choose, hash_prefixes
+from proxy.engines.balancing import EngineLoad, PrefixHolders, choose
 from proxy.engines.engine import Engine
+from proxy.engines.route_keys import RouteKey, RouteKeys
 from proxy.prompt.parts import Prompt, Scope
 from proxy.store.base import Store, key_for
 from proxy.store.memory import MemoryStore
@@ -40,7 +44,7 @@ class Route(Record, tag=1, frozen=True):
 class PrefixRecord(NamedTuple):
     key: str
     route: Route | None
-    prefix: Prefix
+    prefix: RouteKey
 
 
 class PrefixLookup(Struct, frozen=True):
@@ -79,6 +83,7 @@ class Router:
         self._shared, self._has_replicas = store if store.shared else None, has_replicas
         self._local = MemoryStore(LOCAL_BYTES)  # also keeps conversations on their engines while Redis is down
         self._routes = RecordDecoder(Route, metrics)
+        self._keys = RouteKeys()
         self._recent = DecayingCounter()
         self._arrivals = DecayingCounter()
 
@@ -86,7 +91,7 @@ class Router:
         """Read the records of the prompt's prefixes."""
         if prompt is None:
             return PrefixLookup()
-        opening, prefixes = hash_prefixes(scope, prompt)
+        prefixes = self._keys.of(scope, prompt)
         stem = key_for("route", scope, "")
         keys = [stem + prefix.name for prefix in prefixes]
         ours = theirs = await self._local.get_many(keys)
@@ -96,7 +101,7 @@ class Router:
             ours = await self._local.get_many(keys)  # other requests may have been routed meanwhile
         routes = list(map(self._fresher, theirs, ours))
         records = list(map(PrefixRecord, keys, routes, prefixes))
-        return PrefixLookup(records, opening, (len(prompt.turns) + 1) // 2, no_store)
+        return PrefixLookup(records, prefixes[-1].name.encode(), (len(prompt.turns) + 1) // 2, no_store)
 
     def _fresher(self, theirs: bytes | None, ours: bytes | None) -> Route | None:
         """Return the record with more uses. In a burst, the local copy has counts that Redis has not yet received."""

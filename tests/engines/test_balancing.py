@@ -1,10 +1,12 @@
 import asyncio
+import random
 from dataclasses import replace
 
 import pytest
 
 from proxy.engines.admission import Availability
-from proxy.engines.balancing import TURNS_SEARCHED, EngineLoad, PrefixHolders, choose, hash_prefixes
+from proxy.engines.balancing import EngineLoad, PrefixHolders, choose
+from proxy.engines.route_keys import TURNS_SEARCHED, RouteKeys
 from proxy.engines.routing import Router
 from proxy.prompt.parts import Prompt, Scope, Tail, Turn
 from proxy.telemetry.metrics import Metrics
@@ -25,8 +27,8 @@ def prompt(system, *turns):
 
 def finds(later, earlier, scope=SCOPE):
     """How many of the prefixes that were noted of the earlier prompt the later one looks up."""
-    noted = {prefix.name for prefix in hash_prefixes(SCOPE, earlier).prefixes if prefix.noted}
-    return len(noted & {prefix.name for prefix in hash_prefixes(scope, later).prefixes})
+    noted = {prefix.name for prefix in RouteKeys().of(SCOPE, earlier) if prefix.noted}
+    return len(noted & {prefix.name for prefix in RouteKeys().of(scope, later)})
 
 
 @pytest.mark.parametrize("length", [2, TURNS_SEARCHED - 1, TURNS_SEARCHED, 100])
@@ -43,16 +45,26 @@ def test_questions_about_one_document_find_each_other():
 
 
 def test_a_prefix_has_the_name_that_it_is_stored_under_since_version_1():
-    hashes = hash_prefixes(SCOPE, prompt("Be brief.", *(f"Turn {number}" for number in range(30))))
-    assert hashes.prefixes[0].name == "ad2a86dc4c4d2ef97adc25b0f802105b"
+    keys = RouteKeys().of(SCOPE, prompt("Be brief.", *(f"Turn {number}" for number in range(30))))
+    assert keys[0].name == "ad2a86dc4c4d2ef97adc25b0f802105b"
 
 
-def test_a_prompt_of_nothing_has_a_trail():
-    assert len(hash_prefixes(SCOPE, prompt("")).prefixes) == 1
+def test_a_prompt_of_nothing_has_a_key():
+    assert len(RouteKeys().of(SCOPE, prompt(""))) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_conversation_has_the_same_keys_whatever_is_remembered_of_it(seed):
+    rng, keys, turns = random.Random(seed), RouteKeys(), []
+    for _ in range(20):
+        turns = rng.choice([turns, turns, turns, turns[:-1], turns[:-3], turns[2:]])
+        turns = turns + [str(rng.random()) * rng.choice([0, 1, 300]) for _ in range(rng.choice([0, 1, 2, 2, 24, 25]))]
+        scope, own = rng.choice([SCOPE, Scope("other", "m")]), prompt(rng.choice(["", "Be brief. " * 2000]), *turns)
+        assert keys.of(scope, own) == RouteKeys().of(scope, own)
 
 
 def test_adding_or_losing_an_engine_moves_only_its_share_of_new_prefixes():
-    openings = [hash_prefixes(SCOPE, prompt(f"Application {number}")).opening for number in range(1000)]
+    openings = [RouteKeys().of(SCOPE, prompt(f"Application {number}"))[-1].name.encode() for number in range(1000)]
     four, five = (
         [choose(idle(*names), opening, PrefixHolders()) for opening in openings] for names in ("abcd", "abcde")
     )
