@@ -41,7 +41,7 @@ _DIGITS = re.compile(r"\d+")
 
 
 @dataclass(eq=False)
-class Application:
+class ApplicationHabits:
     habits: Habits = field(default_factory=Habits)
     scores: dict[bool, Score] = field(default_factory=lambda: {True: Score(), False: Score()})
     """By whether the answer calls tools."""
@@ -74,7 +74,7 @@ class Prefix(NamedTuple):
 @dataclass(eq=False)
 class Prediction:
     exchange: Exchange
-    application: Application
+    application: ApplicationHabits
     at: float
     histories: list[list[Json]]
     """The likeliest first."""
@@ -135,7 +135,7 @@ class Prediction:
 
 class Predictor:
     def __init__(self) -> None:
-        self._applications: LRUCache[tuple[Scope, Hashable], Application] = LRUCache(MAX_APPLICATIONS)
+        self._applications: LRUCache[tuple[Scope, Hashable], ApplicationHabits] = LRUCache(MAX_APPLICATIONS)
         self._first_requests: LRUCache[Scope, Score] = LRUCache(MAX_APPLICATIONS)
         self._open: dict[tuple[Scope, int], Prediction] = {}
         """By the `Link.request` of their exchanges. The oldest first."""
@@ -180,7 +180,7 @@ class Predictor:
         """`cautious` is for an engine where a wrong prefix overwrites the right one. `keeps`: it holds its answers."""
         key = _application_key(exchange.scope, exchange.dialect, exchange.client, exchange.prompt, exchange.link)
         is_first = earlier is None and key not in self._applications
-        application = earlier.application if earlier else self._applications.get(key) or Application()
+        application = earlier.application if earlier else self._applications.get(key) or ApplicationHabits()
         self._applications[key] = application
         histories = application.habits.next_histories(exchange, cautious=cautious)
         notes = application.habits.next_notes(exchange) if template.late_system is LateSystem.GATHERED else []

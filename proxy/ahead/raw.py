@@ -9,7 +9,7 @@ from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.registry import OLLAMA_CHAT
 from proxy.dialects.shapes import as_count, as_list, as_object, decode_object
 from proxy.engines.engine import Engine
-from proxy.engines.idle import Needs, Reply, Turn
+from proxy.engines.idle import Needs, Reply, WorkTurn
 from proxy.engines.own_calls import Skipped, status_error
 from proxy.engines.pacing import Backoff
 from proxy.model.dialect import Dialect
@@ -53,7 +53,7 @@ class RawPrompts:
         is_checked = info.profile.reports_cached_tokens or not is_converted(dialect)
         return is_checked and monotonic() >= self._losses[dialect.name].until
 
-    async def read(self, turn: Turn, request: Json, text: bytes, needs: Needs | None = None) -> Read:
+    async def read(self, turn: WorkTurn, request: Json, text: bytes, needs: Needs | None = None) -> Read:
         """`text` is the start of the request's rendering. Raises `Unavailable` or `Failure`."""
         profile, prompt = self._engine.info.profile, text.decode(errors="ignore")
         body: Json = {"model": request.get("model"), "prompt": prompt + FILLER, "stream": False}
@@ -69,11 +69,11 @@ class RawPrompts:
         response, seconds = await self._post(turn, path, body, needs)
         return Read(self._usage(decode_object(response.body) or {}), seconds)
 
-    async def park(self, turn: Turn) -> None:
+    async def park(self, turn: WorkTurn) -> None:
         """Have llama.cpp move its idle slots to its RAM cache, as any task does. One with no tokens reads nothing."""
         await self._post(turn, "/completion", {"model": turn.work.model, "prompt": [[]], "n_predict": FEWEST_TOKENS})
 
-    async def count(self, turn: Turn, text: bytes) -> int | None:
+    async def count(self, turn: WorkTurn, text: bytes) -> int | None:
         """The tokens of a rendering, if the engine tells."""
         if self._engine.info.profile.kind != "llamacpp":
             return None
@@ -85,7 +85,7 @@ class RawPrompts:
         if not was_reused:
             self._losses[dialect.name].fail(monotonic(), LOSS_STRIKES)
 
-    async def _post(self, turn: Turn, path: str, body: Json, needs: Needs | None = None) -> Reply:
+    async def _post(self, turn: WorkTurn, path: str, body: Json, needs: Needs | None = None) -> Reply:
         reply = await turn.post(path, body, needs)
         if (status := reply.response.status) in MISSING:
             self._missing_since = self._engine.info.since

@@ -20,7 +20,7 @@ from proxy.ahead.raw import NoRawPrompts, RawPrompts, Read
 from proxy.dialects.as_chat import is_converted
 from proxy.dialects.shapes import decode_object
 from proxy.engines.engine import Engine
-from proxy.engines.idle import IdleQueue, Needs, Turn, Work
+from proxy.engines.idle import IdleQueue, Needs, Work, WorkTurn
 from proxy.engines.own_calls import Busy, Interrupted, NotLoaded, Priority, Skipped, Unavailable, status_error
 from proxy.engines.prefix_cache import Held, PrefixCache, Sender, as_read
 from proxy.engines.resuming import as_measured
@@ -223,7 +223,7 @@ class Reader:
         least = max(left / MOST_STEPS, LEAST_CHECKPOINT_STEP * cache.bytes_per_token)
         return round(least) if cache.retention.checkpoints else 0
 
-    async def _read_step(self, turn: Turn, job: Job, rendering: bytes, least: int) -> None:
+    async def _read_step(self, turn: WorkTurn, job: Job, rendering: bytes, least: int) -> None:
         """What is left is read in equal steps."""
         cache, need = self.backlog.cache_of(job.parsed.scope.model), self.backlog.need(job)
         left, step = job.size - need.shared, max(self._step_tokens * cache.bytes_per_token, least)
@@ -237,7 +237,7 @@ class Reader:
         held = self._record(cache, parts, job.sender, read.usage, job.prediction.score.count_reuse)
         self.backlog.advance(job, held, size - need.ready, self._count(job, cache, size - need.ready, read))
 
-    async def _read_chat(self, turn: Turn, job: Job) -> None:
+    async def _read_chat(self, turn: WorkTurn, job: Job) -> None:
         """Send the next request itself, with its placeholder. It is built in the way that a real request is."""
         dialect, request = job.prediction.exchange.dialect, job.prefix.request
         cache, need = self.backlog.cache_of(job.parsed.scope.model), self.backlog.need(job)

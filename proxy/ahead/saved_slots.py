@@ -19,7 +19,7 @@ from proxy.ahead.reader import Reader
 from proxy.ahead.saved_files import Content, Files, SavedFile, SavedFiles, digests_of
 from proxy.engines import slot_files
 from proxy.engines.exchange import Outgoing
-from proxy.engines.idle import Turn, Work
+from proxy.engines.idle import Work, WorkTurn
 from proxy.engines.info import ModelFacts
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.own_calls import Priority, Skipped, Unavailable
@@ -213,7 +213,7 @@ class SavedSlots:
                 job.is_saved |= file.size * job.size > self._limit * own.size or not own.is_quicker(own.size)
         return not job.is_saved
 
-    async def _read(self, turn: Turn, job: Job) -> tuple[int, int] | None:
+    async def _read(self, turn: WorkTurn, job: Job) -> tuple[int, int] | None:
         """Returns a slot that holds just the job's prefix, and its tokens."""
         facts, parts = self._facts(job.parsed), job.prefix.parts
         if facts is None or not await self._has_flag(turn, facts):
@@ -230,7 +230,7 @@ class SavedSlots:
         job.held, _ = self._engine.prefix_cache(facts.name).insert(parts, job.sender)
         return slot, len(tokens)
 
-    async def _save(self, turn: Turn, job: Job, slot: int, tokens: int) -> None:
+    async def _save(self, turn: WorkTurn, job: Job, slot: int, tokens: int) -> None:
         facts, text, purges = self._facts(job.parsed), b"".join(job.prefix.parts), self._purges
         job.is_saved = True
         if facts is None:
@@ -263,7 +263,7 @@ class SavedSlots:
             if (await slot_files.restore(turn, taken, name)).tokens:
                 job.held, _ = self._engine.prefix_cache(facts.name).insert(job.prefix.parts, job.sender)
 
-    async def _empty(self, turn: Turn, facts: ModelFacts, slot: int) -> None:
+    async def _empty(self, turn: WorkTurn, facts: ModelFacts, slot: int) -> None:
         if names := self._files.to_empty(folder := self._folder(facts)):
             await slot_files.empty(turn, slot, names)
             await self._change(lambda _: dict.fromkeys(names, SavedFile(folder)))
@@ -340,20 +340,20 @@ class SavedSlots:
 
     # For both
 
-    async def _has_flag(self, turn: Turn, facts: ModelFacts) -> bool:
+    async def _has_flag(self, turn: WorkTurn, facts: ModelFacts) -> bool:
         """Whether the model's server was started with `--slot-save-path`."""
         if not self._can_save.get(run := self._run_of(facts)):
             self._can_save[run] = await slot_files.can_save(turn)
         return self._can_save[run]
 
-    async def _take_slot(self, turn: Turn, facts: ModelFacts, own: Json) -> tuple[int, Fingerprint]:
+    async def _take_slot(self, turn: WorkTurn, facts: ModelFacts, own: Json) -> tuple[int, Fingerprint]:
         self._engine.prefix_cache(facts.name).insert((PURPOSE.encode(),))
         slot, fingerprint = await slot_files.take_slot(turn, own)
         self._fingerprints[self._run_of(facts)] = fingerprint
         return slot, fingerprint
 
     @asynccontextmanager
-    async def _alone(self, work: Work) -> AsyncIterator[Turn]:
+    async def _alone(self, work: Work) -> AsyncIterator[WorkTurn]:
         """A turn for which new requests wait."""
         async with self._lock, self._queue.turn(work) as turn:
             with self._engine.front.holding_requests():

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.exchange import Exchange, answer_forms, is_harmless
 from proxy.ahead.forecast import Forecast, Target
-from proxy.ahead.predict import LIFETIME, Application, Preview, client_of
+from proxy.ahead.predict import LIFETIME, ApplicationHabits, Preview, client_of
 from proxy.ahead.reader import Counters, Reader
 from proxy.ahead.requests import OpenRequests
 from proxy.ahead.saved_files import SavedFiles
@@ -80,7 +80,7 @@ class ReadAhead:
         self._has_unseen_workers = settings.workers > 1 and not store.shared
         self._counters = Counters(metrics)
         self._forecast = Forecast(self._preview, rewriter.revision)
-        self._popular: LRUCache[Application, Job] = LRUCache(MAX_APPLICATIONS)
+        self._popular: LRUCache[ApplicationHabits, Job] = LRUCache(MAX_APPLICATIONS)
         self._open: dict[int, OpenRequests] = {}
         """Where each request is that was prepared, by its `id`."""
 

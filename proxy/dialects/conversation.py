@@ -71,9 +71,6 @@ class Conversation(ABC):
         """Whether the engine keeps the turns. None if the request leaves that to the engine."""
         return False
 
-    def _is_signed(self, messages: list[Json]) -> bool:
-        return False
-
     def prompt(self, request: Json, known: KnownTurns | None = None) -> Prompt | None:
         messages = self._messages(request)
         if not messages:
@@ -100,7 +97,6 @@ class Conversation(ABC):
             user_pieces=user_pieces,
             takes_system_messages=self.takes_system_messages,
             stored=self._is_stored(request),
-            signed=self._is_signed(messages),
         )
         return prompt.following(known.prompt) if known else prompt
 

@@ -71,7 +71,7 @@ class Reply(NamedTuple):
 
 
 @dataclass(eq=False)
-class Turn:
+class WorkTurn:
     """The right to make the calls of one `Work`."""
 
     queue: "IdleQueue"
@@ -114,12 +114,12 @@ class IdleQueue:
         """A command has no clients, and someone waits for it. Its calls need no quiet first."""
         self.engine = engine
         self._for_command = for_command
-        self._calling: set[Turn] = set()
+        self._calling: set[WorkTurn] = set()
         self._replicas, self._ollama = Replicas(store, engine.name), OllamaLoads(engine, lambda: bool(self._calling))
         self._quiet, self._budget = Quiet(), Budget(time.monotonic())
         self._backoffs: LRUCache[tuple[str, str], Backoff] = LRUCache(MAX_BACKOFFS)
         self._lock = asyncio.Lock()
-        self._turns: set[Turn] = set()
+        self._turns: set[WorkTurn] = set()
         self._idle_since: float | None = None
         self._expected_at = self._skipped_at = -math.inf
         self._seen_mark: bytes | None = None
@@ -201,14 +201,14 @@ class IdleQueue:
         return self._idle_since
 
     @asynccontextmanager
-    async def turn(self, work: Work) -> AsyncIterator[Turn]:
+    async def turn(self, work: Work) -> AsyncIterator[WorkTurn]:
         """Wait until the work may run. A client's request cancels the wait and the block alike.
 
         Raises `Skipped` if the work has to be planned again, and another `Unavailable` for a fault, also one that the
         block raises. After a fault, `accepts` is false for a while.
         """
         backoff = self._backoffs.setdefault((work.purpose, work.model), Backoff())
-        turn = Turn(self, work, asyncio.timeout(None), backoff)
+        turn = WorkTurn(self, work, asyncio.timeout(None), backoff)
         try:
             async with self._interruptible(turn):
                 if not work.priority.gives_way:
@@ -228,8 +228,8 @@ class IdleQueue:
                 raise Unavailable(error.message.rstrip(".")) from None
             raise
 
-    async def post(self, turn: Turn, path: str, body: RequestBody, needs: Needs | None) -> Reply:
-        """For `Turn.post`."""
+    async def post(self, turn: WorkTurn, path: str, body: RequestBody, needs: Needs | None) -> Reply:
+        """For `WorkTurn.post`."""
         work, engine = turn.work, self.engine
         body = await self._checked(turn, body)
         target = await target_of(engine, work.model, path, posts=True)
@@ -270,7 +270,7 @@ class IdleQueue:
     # Giving way
 
     @asynccontextmanager
-    async def _interruptible(self, turn: Turn) -> AsyncIterator[None]:
+    async def _interruptible(self, turn: WorkTurn) -> AsyncIterator[None]:
         try:
             async with turn.scope:
                 if turn.work.priority.gives_way:
@@ -282,7 +282,7 @@ class IdleQueue:
         except TimeoutError as error:
             raise turn.stopped or error from None
 
-    async def _join(self, turn: Turn, call: Call) -> None:
+    async def _join(self, turn: WorkTurn, call: Call) -> None:
         """Sent now, the request would get another slot than the call. It waits only for work with a clean record."""
         if not turn.backoff.strikes:
             with suppress(TimeoutError):
@@ -292,7 +292,7 @@ class IdleQueue:
 
     # Waiting
 
-    async def _wait_for_quiet(self, turn: Turn) -> None:
+    async def _wait_for_quiet(self, turn: WorkTurn) -> None:
         turn.mark = await self._replicas.foreign_mark()
         if turn.mark not in (None, self._seen_mark):  # it takes a few beats to see whether that replica is done
             self._idle_since = None
@@ -303,7 +303,7 @@ class IdleQueue:
                 return
             await asyncio.sleep(min(left, FRESH_SECONDS))
 
-    def _start_of(self, turn: Turn, idle_since: float) -> float:
+    def _start_of(self, turn: WorkTurn, idle_since: float) -> float:
         now, retention = time.monotonic(), self.engine.info.profile.retention
         quiet = max(self._quiet.seconds, 3 * BEAT_SECONDS if self._replicas.exist else 0)
         if turn.work.priority is Priority.PAUSE:
@@ -314,7 +314,7 @@ class IdleQueue:
 
     # Doing no harm
 
-    async def _checked(self, turn: Turn, body: RequestBody) -> RequestBody:
+    async def _checked(self, turn: WorkTurn, body: RequestBody) -> RequestBody:
         """Look at the engine right before a call. Returns the body that leaves the model as it is."""
         work, engine = turn.work, self.engine
         gives_way, is_for_request = work.priority.gives_way, work.priority is Priority.FOR_REQUEST
@@ -345,13 +345,13 @@ class IdleQueue:
             raise Busy("the engine has other work")
         return body
 
-    def _give_way(self, turn: Turn) -> None:
+    def _give_way(self, turn: WorkTurn) -> None:
         if turn.stopped or (turn.work.priority.gives_way and self.engine.limiter.load):
             raise turn.stopped or Interrupted("a request came")
         if turn.work.priority is Priority.PAUSE and self._budget.left(time.monotonic()) <= 0:
             raise Interrupted("its share of the engine's time is used up")
 
-    async def _has_engine_alone(self, turn: Turn) -> bool:
+    async def _has_engine_alone(self, turn: WorkTurn) -> bool:
         """As far as other replicas go. While the store is down, only an engine that shows its work tells of them."""
         if self._replicas.are_unseen:
             return not self._is_ollama or turn.work.priority is Priority.SPARE

@@ -7,7 +7,7 @@ names the weights.
 from typing import NamedTuple
 
 from proxy.dialects.shapes import as_count, as_list, as_object, decode_object
-from proxy.engines.idle import Turn
+from proxy.engines.idle import WorkTurn
 from proxy.engines.own_calls import Unavailable, status_error
 from proxy.prompt.parts import Json
 
@@ -27,19 +27,19 @@ class Transfer(NamedTuple):
     seconds: float
 
 
-async def can_save(turn: Turn) -> bool:
+async def can_save(turn: WorkTurn) -> bool:
     """Without the flag it answers 501. With it, it refuses an action that it does not know."""
     response, _ = await turn.post("/slots/0?action=none", {"model": turn.work.model})
     return response.status == 400 and b"action" in response.body
 
 
-async def tokens_of(turn: Turn, text: bytes) -> list[int]:
+async def tokens_of(turn: WorkTurn, text: bytes) -> list[int]:
     """Less the last one, which may be split in another way once more text follows."""
     answer = await _post(turn, "/tokenize", {"content": text.decode(errors="ignore"), "add_special": True})
     return as_list(answer.get("tokens"))[:-1]
 
 
-async def read_exactly(turn: Turn, tokens: list[int], own: Json) -> int:
+async def read_exactly(turn: WorkTurn, tokens: list[int], own: Json) -> int:
     """Returns a slot that holds just these tokens. A recurrent model can be resumed from a file only at its end.
 
     Never send what a slot already holds exactly: llama.cpp can abort on that.
@@ -49,7 +49,7 @@ async def read_exactly(turn: Turn, tokens: list[int], own: Json) -> int:
     )
 
 
-async def take_slot(turn: Turn, own: Json) -> tuple[int, Fingerprint]:
+async def take_slot(turn: WorkTurn, own: Json) -> tuple[int, Fingerprint]:
     """The engine gives this call a slot, as it would a request, and puts aside what that held."""
     options = {"cache_prompt": False, "n_probs": LIKELIEST, "post_sampling_probs": False}
     answer = await _post(turn, "/completion", {"prompt": ANY_TOKENS, **options, **ONE_TOKEN, **own})
@@ -67,16 +67,16 @@ def is_same(one: Fingerprint, other: Fingerprint) -> bool:
     return 2 * len(shared) > len(one) and all(abs(one[id] - other[id]) <= TOLERANCE for id in shared)
 
 
-async def save(turn: Turn, slot: int, name: str) -> Transfer:
+async def save(turn: WorkTurn, slot: int, name: str) -> Transfer:
     return await _transfer(turn, slot, name, "save", "n_saved", "n_written")
 
 
-async def restore(turn: Turn, slot: int, name: str) -> Transfer:
+async def restore(turn: WorkTurn, slot: int, name: str) -> Transfer:
     """It has no tokens if the file is gone, or does not fit."""
     return await _transfer(turn, slot, name, "restore", "n_restored", "n_read")
 
 
-async def empty(turn: Turn, slot: int, names: list[str]) -> None:
+async def empty(turn: WorkTurn, slot: int, names: list[str]) -> None:
     """No call deletes a file. So the slot is erased, and saved over each."""
     await _post(turn, f"/slots/{slot}?action=erase", {})
     for name in names:
@@ -84,7 +84,7 @@ async def empty(turn: Turn, slot: int, names: list[str]) -> None:
             raise Unavailable("another client took the slot")
 
 
-async def _transfer(turn: Turn, slot: int, name: str, action: str, tokens: str, size: str) -> Transfer:
+async def _transfer(turn: WorkTurn, slot: int, name: str, action: str, tokens: str, size: str) -> Transfer:
     response, seconds = await turn.post(f"/slots/{slot}?action={action}", {"model": turn.work.model, "filename": name})
     if response.status != 200 and (action, response.status) != ("restore", 400):
         raise status_error("/slots", response.status)
@@ -92,7 +92,7 @@ async def _transfer(turn: Turn, slot: int, name: str, action: str, tokens: str, 
     return Transfer(as_count(answer.get(tokens)) or 0, as_count(answer.get(size)) or 0, seconds)
 
 
-async def _post(turn: Turn, path: str, body: Json) -> Json:
+async def _post(turn: WorkTurn, path: str, body: Json) -> Json:
     response, _ = await turn.post(path, {"model": turn.work.model, **body})
     if response.status != 200:
         raise status_error(path, response.status)

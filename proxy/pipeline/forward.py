@@ -89,7 +89,7 @@ class Forwarder:
             # 2. Reserve an estimate of the tokens from the tenant's quota.
             charge = await self.quotas.charge(parsed)
 
-            # 3. Choose an engine, wait for a slot, and send. If the engine is unavailable, try another.
+            # 3. Choose an engine, wait to be admitted, and send. If the engine is unavailable, try another.
             sent, response = await self._send(parsed, rewritten, engines, label, trace, for_cache=for_cache)
             async with AdmittedResponse(sent.engine, response):
                 # 4. Act on the status. Only a request that was accepted is learned from.
@@ -147,7 +147,7 @@ class Forwarder:
         *,
         for_cache: bool,
     ) -> tuple[EngineRequest, EngineResponse]:
-        """Try engines until one answers. The caller must give back that engine's slot."""
+        """Try engines until one answers. The caller must leave that engine's limiter."""
         prompt = rewritten.prompt or _text_prompt(parsed)
         attempts = await self.dispatcher.attempts(
             parsed.scope, prompt, engines, may_be_resent=parsed.may_be_resent, no_store=parsed.head.no_store

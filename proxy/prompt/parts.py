@@ -134,12 +134,12 @@ class Rewrite(Struct, frozen=True):
         if not placed:
             return turns
         moved = {edit.turn for edit in placed if isinstance(edit, MoveMessage)}
-        slots = [[] if index in moved else [turn] for index, turn in enumerate(turns)] + [[]]
+        places = [[] if index in moved else [turn] for index, turn in enumerate(turns)] + [[]]
         for edit in reversed(placed):
-            slots[edit.before].insert(
+            places[edit.before].insert(
                 0, turns[edit.turn] if isinstance(edit, MoveMessage) else system_message(edit.text)
             )
-        return [message for slot in slots for message in slot]
+        return [message for place in places for message in place]
 
 
 class Prompt(Struct, frozen=True, dict=True):
@@ -158,8 +158,6 @@ class Prompt(Struct, frozen=True, dict=True):
     """False if the API has no system message among the turns."""
     stored: bool | None = False
     """Whether the engine keeps the turns for a later request. None if the request leaves that to the engine."""
-    signed: bool = False
-    """True if the history has a signature that may be bound to the text before it."""
     known_chain: Sequence[int] = ()
     """The start of `chain`, if an earlier request had the same first turns."""
     known_tools: bytes = b""

@@ -2,7 +2,7 @@
 
 from proxy.dialects.shapes import as_list, as_object, as_text, decode_object
 from proxy.engines.engine import Engine
-from proxy.engines.idle import Turn
+from proxy.engines.idle import WorkTurn
 from proxy.engines.own_calls import Unavailable, status_error
 from proxy.prompt.parts import Json
 from proxy.traits.probe import Trial
@@ -12,7 +12,7 @@ PURPOSE = "probe"
 ANSWER_TOKENS = 16
 
 
-async def ask(turn: Turn, trial: Trial) -> str:
+async def ask(turn: WorkTurn, trial: Trial) -> str:
     """The model's answer. Raises `Unavailable`."""
     engine, request = turn.queue.engine, {"model": turn.work.model, "messages": trial.messages()}
     if engine.info.profile.kind == "ollama":  # only its own API takes the options that the model is loaded with

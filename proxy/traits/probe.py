@@ -26,7 +26,7 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
-class Score(msgspec.Struct, frozen=True):
+class ProbeScore(msgspec.Struct, frozen=True):
     """The answers about one topic in one position. It is stored."""
 
     position: Position
@@ -74,10 +74,10 @@ class Probe:
         said = answer.rpartition("</think>")[2].partition("<think>")[0]
         self._right[trial] = trial.question.answer.lower() in re.findall(r"[^\W_]+", said.lower())
 
-    def scores(self) -> tuple[Score, ...]:
+    def scores(self) -> tuple[ProbeScore, ...]:
         asked = Counter((trial.position, trial.question.topic) for trial in self._right)
         right = Counter((trial.position, trial.question.topic) for trial, is_right in self._right.items() if is_right)
-        return tuple(Score(*group, right[group], count) for group, count in asked.items())
+        return tuple(ProbeScore(*group, right[group], count) for group, count in asked.items())
 
     def verdict(self) -> Verdict:
         """Call it once `next_trial` gives None."""

@@ -14,7 +14,7 @@ from proxy.dialects.caps import FEWEST_TOKENS
 from proxy.dialects.registry import CHAT, OLLAMA_CHAT
 from proxy.dialects.shapes import as_list, as_object, as_text, decode_object
 from proxy.engines.engine import Engine
-from proxy.engines.idle import IdleQueue, Turn, Work
+from proxy.engines.idle import IdleQueue, Work, WorkTurn
 from proxy.engines.info import RenderingRules
 from proxy.engines.own_calls import Priority, status_error
 from proxy.engines.own_calls import Unavailable as Unavailable
@@ -37,7 +37,7 @@ class UnknownKind(Unavailable):
     """The server is none of the engines that Warmfront recognises."""
 
 
-async def _post(turn: Turn, path: str, body: Json) -> Json:
+async def _post(turn: WorkTurn, path: str, body: Json) -> Json:
     """The answer's document, which is empty if the engine refuses the request."""
     response, _ = await turn.post(path, body)
     if response.status in REFUSALS:
@@ -47,11 +47,11 @@ async def _post(turn: Turn, path: str, body: Json) -> Json:
     return decode_object(response.body) or {}
 
 
-async def _apply_template(turn: Turn, request: Json) -> str:
+async def _apply_template(turn: WorkTurn, request: Json) -> str:
     return as_text((await _post(turn, "/apply-template", request)).get("prompt"))
 
 
-async def _render_only(turn: Turn, request: Json) -> str:
+async def _render_only(turn: WorkTurn, request: Json) -> str:
     messages = [_native_message(message) for message in request["messages"]]
     options = {"num_predict": FEWEST_TOKENS}  # a release that does not know the flag generates instead
     fields = {"messages": messages, "stream": False, "_debug_render_only": True, "options": options}
@@ -68,7 +68,7 @@ def _native_message(message: Json) -> Json:
     return {**message, "tool_calls": calls}
 
 
-async def _tokenize_and_back(turn: Turn, request: Json) -> str:
+async def _tokenize_and_back(turn: WorkTurn, request: Json) -> str:
     ids = as_list((await _post(turn, "/tokenize", request)).get("tokens"))
     if not ids:
         return ""
@@ -78,7 +78,7 @@ async def _tokenize_and_back(turn: Turn, request: Json) -> str:
     return as_text((await _post(turn, "/detokenize", body)).get("prompt"))
 
 
-RENDERERS: Mapping[EngineKind, Callable[[Turn, Json], Awaitable[str]]] = {
+RENDERERS: Mapping[EngineKind, Callable[[WorkTurn, Json], Awaitable[str]]] = {
     "llamacpp": _apply_template,
     "ollama": _render_only,
     "vllm": _tokenize_and_back,
@@ -86,7 +86,7 @@ RENDERERS: Mapping[EngineKind, Callable[[Turn, Json], Awaitable[str]]] = {
 }
 
 
-async def render_request(turn: Turn, dialect: Dialect, request: Json) -> bytes:
+async def render_request(turn: WorkTurn, dialect: Dialect, request: Json) -> bytes:
     """A client's request as an engine that is known to render would read it. Empty if that cannot be shown."""
     if (chat := as_chat(dialect, request)) is None:
         return b""
@@ -100,7 +100,7 @@ async def render_request(turn: Turn, dialect: Dialect, request: Json) -> bytes:
     return text.encode(errors="replace")
 
 
-async def shape_from_engine(turn: Turn) -> TemplateShape:
+async def shape_from_engine(turn: WorkTurn) -> TemplateShape:
     """Ask an engine that has passed a health check. Raises `Unavailable` or `Failure`."""
     renderer = RENDERERS.get(turn.queue.engine.info.profile.kind)
     if renderer is None:

@@ -7,7 +7,7 @@ from proxy.prompt.template import TemplateShape
 from proxy.store.base import PREFIX, Store, digest
 from proxy.store.records import Record, RecordDecoder, encode
 from proxy.telemetry.metrics import Metrics
-from proxy.traits.probe import Probe, Score, Verdict
+from proxy.traits.probe import Probe, ProbeScore, Verdict
 from proxy.traits.questions import EDITION
 
 RESULT_SECONDS = 30 * 24 * 3600
@@ -16,7 +16,7 @@ CLAIM_SECONDS = 90  # longer than one question may take
 
 class ProbeResult(Record, tag=1, frozen=True):
     verdict: Verdict
-    scores: tuple[Score, ...]
+    scores: tuple[ProbeScore, ...]
 
 
 class TemplateRecord(Record, tag=1, frozen=True):

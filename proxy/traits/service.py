@@ -23,7 +23,7 @@ from proxy.store.base import Store
 from proxy.telemetry.metrics import Metrics
 from proxy.traits import asking, render
 from proxy.traits.configured import ConfiguredShapes
-from proxy.traits.probe import Probe, Score, Verdict
+from proxy.traits.probe import Probe, ProbeScore, Verdict
 from proxy.traits.render import RENDERERS, shape_from_engine
 from proxy.traits.results import ProbeResult, ProbeResults, result_key, template_key
 
@@ -56,7 +56,7 @@ class TraitsView(msgspec.Struct, frozen=True):
     template: TemplateShape
     template_from: Literal["engine", "tokenizer"] | None
     probe: Verdict | Literal["pending"] | None
-    scores: tuple[Score, ...]
+    scores: tuple[ProbeScore, ...]
     fault: str | None
     resumes: Literal["anywhere", "checkpoints"] | None
     """From where the model resumes a cached prompt. None until that is known."""

@@ -7,7 +7,7 @@ import pytest
 
 from proxy.store.records import RecordDecoder
 from proxy.telemetry.metrics import Metrics
-from proxy.traits.probe import Probe, Score, Verdict
+from proxy.traits.probe import Probe, ProbeScore, Verdict
 from proxy.traits.questions import FIRST_TEXT, MOVED_TEXT, QUESTIONS
 from proxy.traits.results import ProbeResult
 from testkit.model_engine import attentive, forgetful
@@ -45,7 +45,7 @@ def test_a_model_that_forgets_the_first_system_message_fails():
     probe = run(lambda trial: forgetful(trial.messages()))
 
     assert probe.verdict() is Verdict.FAILED
-    assert Score("before-last", "first", right=0, asked=24) in probe.scores()
+    assert ProbeScore("before-last", "first", right=0, asked=24) in probe.scores()
 
 
 @pytest.mark.parametrize("position", ["second", "before-last"])
@@ -60,7 +60,7 @@ def test_two_thirds_must_be_right_as_sent_and_only_those_are_asked_again(topic, 
     enough = run(missing(size // 3, "as-sent", topic))
 
     assert enough.verdict() is Verdict.PASSED
-    assert Score("second", topic, right=size * 2 // 3, asked=size * 2 // 3) in enough.scores()
+    assert ProbeScore("second", topic, right=size * 2 // 3, asked=size * 2 // 3) in enough.scores()
     assert run(missing(size // 3 + 1, "as-sent", topic)).verdict() is Verdict.INCONCLUSIVE
 
 
@@ -69,7 +69,7 @@ def test_answers_that_prove_nothing_end_the_probe_after_five_questions(answer):
     probe = run(lambda trial: answer.format(trial.question.answer))
 
     assert probe.verdict() is Verdict.INCONCLUSIVE
-    assert probe.scores() == (Score("as-sent", "moved", right=0, asked=5),)
+    assert probe.scores() == (ProbeScore("as-sent", "moved", right=0, asked=5),)
 
 
 def test_an_answer_counts_after_thinking_and_in_any_case():
@@ -80,4 +80,4 @@ def test_a_stored_result_of_version_1_opens():
     result = RecordDecoder(ProbeResult, Metrics()).open((RECORDS / "probe-v1.msgpack").read_bytes())
 
     assert result.verdict is Verdict.FAILED
-    assert result.scores[:2] == (Score("as-sent", "moved", 12, 12), Score("as-sent", "first", 24, 24))
+    assert result.scores[:2] == (ProbeScore("as-sent", "moved", 12, 12), ProbeScore("as-sent", "first", 24, 24))
