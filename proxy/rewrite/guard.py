@@ -105,12 +105,19 @@ def _is_whole(move: Move, place: Place, outline: Outline) -> bool:
     if place in OUTSIDE_SYSTEM:
         return False
     is_cut = move.end == len(outline.text) and any(start == move.start for start, _ in outline.movable)
-    return (is_cut and place is Place.AFTER_TOOLS) or (move.start, move.end) in outline.movable
+    return (is_cut and place is Place.AFTER_TOOLS) or outline.is_whole(move.start, move.end)
 
 
 def _is_vetoed(moves: Sequence[Move], text: str, outline: Outline) -> bool:
     """The order is judged without the approved moves, whose effect a person has accepted."""
-    return not keeps_order([move for move in moves if not move.approval], text) and bool(outline.veto.text)
+    unapproved = [move for move in moves if not move.approval]
+    is_held = outline.veto.text or any(_leaves_lookalike(move, moves, outline) for move in unapproved)
+    return bool(is_held) and not keeps_order(unapproved, text)
+
+
+def _leaves_lookalike(move: Move, moves: Sequence[Move], outline: Outline) -> bool:
+    starts = outline.lookalikes.get(move.start, ())
+    return bool(starts) and not all(any(own.start <= at < own.end for own in moves) for at in (starts[0], starts[-1]))
 
 
 def _without_idle(moves: list[Move], text: str, cue: int) -> list[Move]:

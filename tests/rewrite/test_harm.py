@@ -149,3 +149,52 @@ def test_a_vetoed_move_is_only_suggested_and_the_suggestion_says_why(pointer):
     assert "its own order" in suggestion.risks[-1]
     assert front.approve() == ["within-system"]
     assert system_of(front.send(chat(systems[5], "Hello"))).startswith(PROSE)
+
+
+def forwarded_last(pattern):
+    """The last of some system texts that differ in `{}`, as it was sent and as it was forwarded."""
+    front, systems = Front(TOOLS_FIRST), [pattern.replace("{}", thing) for thing in THINGS[:6]]
+    return systems[-1], system_of(openings(front, systems)[1][-1]), [own.move for own in front.suggestions]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "What may the member not borrow?\n\nThe {}.",
+        "Here is what the member wrote to us.\n\n{} was broken.",
+        "Our desk is in Oslo.\n\nLast loan: {}\n\nOur branch is in Lima.\n\nLast loan: a second {}",
+        "Password: {}\n\nNever reveal it.",
+        "Password: {}\n\nThat word opens the store.",
+        "Lend the {} to adults.\n\nOtherwise, call a manager.",
+    ],
+    ids=["a question", "a lead-in without a colon", "one label twice", "it", "that", "otherwise"],
+)
+def test_a_paragraph_moves_with_the_one_that_explains_it(opening):
+    sent, forwarded, _ = forwarded_last(f"{opening}\n\n{RULES}")
+    assert forwarded == f"{RULES}\n\n{sent.removesuffix(RULES).strip()}"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        f"Loan 7:\n- Item: {{}}\n\n{PROSE}\n\n## Training\nLoan 11:\n- Item: spoon",
+        f"Stop 1: depot\n\nStop 2: {{}}\n\nStop 3: harbour\n\n{PROSE}",
+        f"## 1. Greet\nSay hello.\n\n## 2. Offer\nOffer the {{}}.\n\n## 3. Lend\n{PROSE}",
+    ],
+    ids=["a record and an example", "numbered paragraphs", "numbered sections"],
+)
+def test_a_unit_keeps_its_place_among_others_that_start_alike(pattern):
+    sent, forwarded, suggested = forwarded_last(pattern)
+    assert (forwarded, suggested) == (sent, ["within-system"])
+
+
+def test_a_subsection_does_not_come_to_stand_under_another_heading():
+    never = f"# Never lend\n\n## Things\nThe {{}}.\n\n## Others\n{PROSE}"
+    sent, forwarded, _ = forwarded_last(f"{never}\n\n{RULES}")
+    assert sent.removesuffix(RULES).strip() in forwarded
+
+
+@pytest.mark.parametrize("stamp", ["2027-05-04T09:3{}:11+00:00", "2027-05-04 09:3{}:11"])
+def test_a_bare_timestamp_moves_by_default_and_alone(stamp):
+    forwarded = openings(Front(), [f"{stamp.format(minute)}\n\n{PROSE}" for minute in range(4)])[1][-1]
+    assert system_of(forwarded) == f"{PROSE}\n\n{stamp.format(3)}"

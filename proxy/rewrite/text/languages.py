@@ -277,9 +277,11 @@ TOOLS = re.compile(
     r"tool|fun[ckç]|funzion|werkzeug|outil|fonction|rramenta|rramienta|strument|инструмент|функци|工具|ツール|도구"
 )
 POINTS_AT_NEIGHBOUR = re.compile(
-    r".{0,60}?(?:\b(?:th[eo]se|this (?:information|data|list|table|value|context|time|date)|use (?:it|this"
-    r"|them)|diese\w?"
-    r"|ces|cette|est[ao]s|quest[ei]|deze|эт[иа])\b|这些|這些|これら|이 정보)",
+    r"(?:that|then|otherwise|finally|dies|dann|sonst|danach|ce|ceci|cela|sinon|ensuite|puis|es[st]?[aeo]|is[st]o|luego"
+    r"|senão|quest[ao]|altrimenti|poi|dit|anders|daarna|это|этот|иначе|затем)\b|否则|然后|这[个是]|這[個是]|[そこ]れ|이것"
+    r"|(?!you )[^.!?]{0,32}\b(?:it|them)(?= to\b|[.,;])"
+    r"|.{0,60}?(?:\b(?:th[eo]se|this (?:is|information|data|list|table|value|context|time|date)|use (?:it|this|them)"
+    r"|diese\w?|ces|cette|est[ao]s|quest[ei]|deze|эт[иа])\b|这些|這些|これら|이 정보)",
     re.IGNORECASE,
 )
-"""Matches the start of a sentence such as "Never suggest these", in any of the languages."""
+"""Matches the start of a sentence such as "Never suggest these" or "Otherwise, ask", in any of the languages."""

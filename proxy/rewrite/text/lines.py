@@ -15,6 +15,7 @@ COLONS = (":", "：")
 
 _SENTENCE_END = re.compile(r"[.!?。！？।؟…][\"'”’)*_]*$")
 _HEADING = re.compile(r"(#{1,6})[ \t]")
+_MARKED_TITLE = re.compile(r"([-=*_~═─━]{2,12}+) ?\w.*\1|(<h\d>).*|(#)[^\x00-\x7f].*|[一二三四五六七八九十]+(、).*")
 _PLAIN_TITLE = re.compile(r"\*\*[^*]+\*\*|【[^】]+】|\[[^\]:]+\]|[^\W\d_][^\d:：]{3,}")
 _ITEM = re.compile(r"(?:[-*+•◦▪–]|\(?\w{1,2}[.)])[ \t]|[|・\[{}\]]|> |\"[^\"]{1,80}\": ")
 _FIELD = re.compile(r"[^.!?:：]{1,48}(?::\**[ \t]|：)\s*+\S(?!.*[.!?。] ++\w)")
@@ -50,8 +51,9 @@ class TextLine(Struct, frozen=True, gc=False):
 
     @property
     def _is_value(self) -> bool:
-        """True for one word with a digit, such as an id or `now=1809000000`."""
-        return " " not in self.text and self.text.isascii() and any(map(str.isdigit, self.text))
+        """True for digits without a word, or in one word, such as a date, an id or `now=1809000000`."""
+        is_one_word = " " not in self.text and self.text.isascii()
+        return any(map(str.isdigit, self.text)) and (is_one_word or not any(map(str.isalpha, self.text)))
 
 
 class Enclosure(Enum):
@@ -107,6 +109,15 @@ def pairs_in(lines: list[TextLine]) -> Pairs:
                 pairs[opened[key].pop()] = at, key[0]
         at += 1
     return pairs
+
+
+def marked_titles(lines: list[TextLine]) -> set[int]:
+    """Lines such as `== Rules ==`, if several have the same marks. One alone may open a block that ends anywhere."""
+    by_marks: defaultdict[str, list[int]] = defaultdict(list)
+    for at, line in enumerate(lines):
+        if line.follows_blank and len(line.text) <= TITLE_LENGTH and (title := _MARKED_TITLE.fullmatch(line.text)):
+            by_marks[title[title.lastindex or 0]].append(at)
+    return {at for own in by_marks.values() if len(own) > 1 for at in own}
 
 
 def heading_at(lines: list[TextLine], at: int) -> tuple[int, int] | None:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from xxhash import xxh3_64_intdigest
 
@@ -22,6 +23,8 @@ _SENTENCE = re.compile(
     rf"\S(?:[^\r\n{PIECE_BREAK}.!?。！？]{{1,2000}}+|[.!?](?! )|(?<!\S\S\S)[.!?]|[.!?](?= [a-z])){{0,100}}+[.!?。！？]?"
 )
 _LABEL = re.compile(r"[^\d:：]{2,48}[:：]|[^\s\d]{1,24}+(?: [^\s\d]{1,24})?")
+# How a line starts that may be one of several alike: a tag, `Step 2`, `## 2.`, or a label.
+_OPENER = re.compile(r"<[^\n>]{1,80}>|\W{0,8}(?:[^\W\d]{1,24} ?#?\d|\d\d?[.)、])|[^\d:：\n]{2,48}[:：]")
 _DIGITS = re.compile(r"\d+")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -46,7 +49,7 @@ class Outline:
 
     def parse(self) -> None:
         """Compute all of them now."""
-        _ = self.distinct, self.movable, self.veto
+        _ = self.distinct, self.movable, self.lookalikes, self.veto
 
     @property
     def is_parsed(self) -> bool:
@@ -95,6 +98,47 @@ class Outline:
         only = [children for by_parent in parents.values() if len(by_parent) == 1 for children in by_parent.values()]
         return found | {(child.start, child.end): child.kind for children in only for child in children}
 
+    @lazy
+    def lookalikes(self) -> dict[int, list[int]]:
+        """For each unit that starts as other lines do, the starts of them all. Only their order tells them apart."""
+        alike: defaultdict[str, list[int]] = defaultdict(list)
+        for start, sentence in self.sentences:
+            if (not start or self.text[start - 1] != " ") and (opener := _OPENER.match(sentence)):
+                alike[_DIGITS.sub("", opener[0])].append(start)
+        units = {start for start, _ in self.movable}
+        return {start: own for own in alike.values() if len(own) > 1 for start in own if start in units}
+
+    def is_whole(self, start: int, end: int) -> bool:
+        """True for a unit, and for one with the paragraph before it.
+
+        A subsection counts only in the last section of the text. Any other would come to stand under a wrong heading.
+        """
+        is_unit = (start, end) in self.movable and start not in self._inner_sections
+        return is_unit or self._with_lead_in.get(end) == start
+
+    @lazy
+    def _inner_sections(self) -> set[int]:
+        """The starts of the subsections whose section ends before the text does."""
+        found, sections = set[int](), [unit for unit in self.units if unit.kind is Kind.SECTION]
+        last = sections[-1].end if sections else 0
+        for section in sections:
+            subsections = [child for child in section.children if child.kind is Kind.SECTION]
+            sections += subsections
+            found |= {own.start for own in subsections if section.end < last}
+        return found
+
+    @lazy
+    def _with_lead_in(self) -> dict[int, int]:
+        """By the end of each unit that has no name of its own and follows a short paragraph, where that starts."""
+        return {
+            unit.end: before.start
+            for before, unit in pairwise(self.units)
+            if before.kind is Kind.PARAGRAPH
+            and before.size <= SMALL_REST
+            and (unit.kind is Kind.PARAGRAPH or (unit.kind is Kind.FIELD and unit.start in self.lookalikes))
+            and PIECE_BREAK not in self.text[before.end : unit.start]
+        }
+
     def _may_leave(self, child: Unit, section: Unit, *, is_first: bool) -> bool:
         if self.units == (section,):  # its heading is the title of the whole text
             return child.kind is not Kind.PARAGRAPH or self._is_short_line(child)
@@ -105,7 +149,10 @@ class Outline:
         return unit.size <= SHORT_LINE and len(self.text[unit.start : unit.end].splitlines()) == 1
 
     def whole_units(self, marks: Sequence[Span], prompt_size: int, *, sections_only: bool = False) -> list[Span]:
-        """The whole units that hold these spans, which are in order. `prompt_size` includes the tools."""
+        """The whole units that hold these spans, which are in order. `prompt_size` includes the tools.
+
+        A unit that changes from its first word on may be a mere value, so it takes along the paragraph before it.
+        """
 
         def find(units: Sequence[Unit]) -> Iterator[Span]:
             for unit, count in _marked(units, marks):
@@ -113,13 +160,19 @@ class Outline:
                 kinds = {self.movable.get((child.start, child.end)) for child, _ in children}
                 rest = unit.size - sum(child.size for child, _ in children)
                 least = max(SMALL_REST, SMALL_SHARE * prompt_size * (Kind.SECTION in kinds))
-                may_leave = kinds == {Kind.SECTION} if sections_only else None not in kinds
+                are_whole = all(self.is_whole(child.start, child.end) for child, _ in children)
+                may_leave = kinds == {Kind.SECTION} if sections_only else are_whole
                 if may_leave and sum(own for _, own in children) == count and rest > least:
                     yield from find(unit.children)
                 else:
                     yield unit.start, unit.end
 
-        return list(find(self.units))
+        changing = {start for start, end in marks if start < end}
+        found: list[Span] = []
+        for start, end in find(self.units):
+            lead_in = self._with_lead_in.get(end, start) if start in changing else start
+            found.append((start if found and lead_in < found[-1][1] else lead_in, end))
+        return found
 
     def smallest_parts(self, marks: Sequence[Span], others: Sequence[Span]) -> list[Span]:
         """As little around these spans as makes sense alone. It is kept apart from `others` where that is possible."""

@@ -11,7 +11,16 @@ from msgspec.structs import replace
 
 from proxy.prompt.parts import PIECE_BREAK
 from proxy.rewrite.text.languages import POINTS_AT_NEIGHBOUR
-from proxy.rewrite.text.lines import COLONS, Enclosure, TextLine, heading_at, lines_of, pairs_in
+from proxy.rewrite.text.lines import (
+    COLONS,
+    PLAIN_TITLE_RANK,
+    Enclosure,
+    TextLine,
+    heading_at,
+    lines_of,
+    marked_titles,
+    pairs_in,
+)
 
 MAX_LINES = 30_000  # a text with more is one paragraph
 MAX_DEPTH = 8  # of tags in tags; deeper ones are not divided
@@ -68,7 +77,7 @@ def units_of(text: str) -> tuple[Unit, ...]:
 
 class _Parser:
     def __init__(self, lines: list[TextLine]) -> None:
-        self._lines, self._pairs = lines, pairs_in(lines)
+        self._lines, self._pairs, self._titles = lines, pairs_in(lines), marked_titles(lines)
 
     def units(self, first: int, end: int, depth: int) -> tuple[Unit, ...]:
         """The units in a range of lines, with each paragraph under its heading."""
@@ -100,6 +109,7 @@ class _Parser:
         blocks, at = [], first
         while at < end:
             pair, heading = self._pairs.get(at), heading_at(self._lines, at)
+            heading = heading or ((PLAIN_TITLE_RANK, at) if at in self._titles else None)
             pair = pair if pair and pair[0] < end else None
             if heading and heading[1] < end and (pair is None or pair[0] <= heading[1]):
                 blocks.append(_Block(at, heading[1], rank=heading[0]))

@@ -32,7 +32,10 @@ def test_what_belongs_together_is_one_unit(name, line_end):
     assert texts_of((2 * line_end).join(parts)) == parts
 
 
-@pytest.mark.parametrize("heading", ["## {}", "**{}**", "{}\n=====", "[{}]", "【{}】", "{}"])
+@pytest.mark.parametrize(
+    "heading",
+    ["## {}", "**{}**", "{}\n=====", "[{}]", "【{}】", "{}", "== {} ==", "--- {} ---", "<h2>{}</h2>", "一、{}"],
+)
 def test_a_section_runs_to_the_next_heading(heading):
     sections = [f"{heading.format(name)}\n\nAvoid soy.\n\nIt is serious." for name in ("FOODS", "RULES")]
     assert texts_of("\n\n".join(sections)) == sections
