@@ -54,8 +54,8 @@ class Approval(Options):
 
     @model_validator(mode="after")
     def _names_its_text(self) -> Self:
-        if not (self.text or (self.move not in PINS and (self.after or self.before or self.move in ON_TOOLS))):
-            raise ValueError(f"`move: {self.move}` needs `text`, which says what is meant")
+        if not (self.text or self.after or self.before or self.move in ON_TOOLS):
+            raise ValueError(f"`move: {self.move}` needs `text`, `after` or `before`, to say what is meant")
         return self
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from proxy.conversations.linking import Link
 from proxy.prompt.parts import digest_of, last_said
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
-from proxy.rewrite.layout import Layout, order_of, pinned_moves
+from proxy.rewrite.layout import Layout, order_of
 from proxy.rewrite.observe import Observation, Text
 from proxy.rewrite.ordering import (
     AS_SENT,
@@ -21,6 +21,7 @@ from proxy.rewrite.ordering import (
     ToolOrder,
     arrange,
 )
+from proxy.rewrite.pins import pinned_moves
 from proxy.rewrite.policy import ALL, PER_TURN, Permissions, Place, open_places
 from proxy.rewrite.text.veto import veto_of
 
@@ -163,9 +164,9 @@ def _changing_runs(sentences: Sequence[tuple[int, str]], fixed: frozenset[str]) 
 
 
 def _notes(seen: Observation) -> tuple[int, ...]:
-    turns, pins = seen.prompt.turns, seen.system.permissions.pins("fixed")
+    turns, pins = seen.prompt.turns, [own for _, pin in seen.system.permissions.pins("fixed") for own in pin.text]
     notes = moving_notes(seen.prompt.system_turns, len(turns), seen.link)
-    held = any(veto_of(turns[at].text).text or any(pin in turns[at].text for _, pin in pins) for at in notes)
+    held = any(veto_of(turns[at].text).text or any(pin in turns[at].text for pin in pins) for at in notes)
     return () if held else notes
 
 

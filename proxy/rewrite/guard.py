@@ -3,12 +3,14 @@
 Without an approval, system text stays system text, in whole units, and no other message is touched.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence, Set
 from itertools import pairwise
 
 from msgspec.structs import replace
 
 from proxy.rewrite.ordering import AS_SENT, TOOLS_AS_SENT, Move, TextOrder, ToolOrder
+from proxy.rewrite.pins import is_pinned
 from proxy.rewrite.policy import OUTSIDE_SYSTEM, Permissions, Place, Policy
 from proxy.rewrite.text.outline import Outline
 from proxy.rewrite.tools import ToolList
@@ -29,13 +31,13 @@ def guarded(
     """The order as far as it is allowed: text goes less far, or stays. `outline` is of a text of this shape."""
     if order == AS_SENT or not _is_sound(order, len(text)):
         return AS_SENT
-    pins = [phrase for _, phrase in permissions.pins("fixed")]
+    pins = permissions.pins("fixed")
     moves = [
         move if place is move.place else replace(move, place=place)
         for move in order.moves
         if (place := _open_place(move, places))
         and (permissions.holds(move.approval) if move.approval else _is_whole(move, place, outline))
-        and not any(text.find(phrase, move.start, move.end) >= 0 for phrase in pins)
+        and not any(is_pinned(pin, move.start, move.end, text, outline) for _, pin in pins)
     ]
     if not all(move.approval for move in moves) and _is_vetoed(moves, text, outline):
         moves = [move for move in moves if move.approval]
@@ -44,7 +46,7 @@ def guarded(
         for own in order.lists
         if (permissions.holds(own.approval) if own.approval else policy.orders_documents)
         and not any(min(own.items)[0] < edge < max(own.items)[1] for move in moves for edge in (move.start, move.end))
-        and not any(text.find(phrase, min(own.items)[0], max(own.items)[1]) >= 0 for phrase in pins)
+        and not any(is_pinned(pin, min(own.items)[0], max(own.items)[1], text, outline) for _, pin in pins)
     )
     has_cue = order.cue == len(text.rstrip()) - outline.cue and all(move.end <= outline.cue for move in moves)
     cue = max(order.cue, 0) if has_cue else 0
@@ -116,8 +118,10 @@ def _is_vetoed(moves: Sequence[Move], text: str, outline: Outline) -> bool:
 
 
 def _leaves_lookalike(move: Move, moves: Sequence[Move], outline: Outline) -> bool:
-    starts = outline.lookalikes.get(move.start, ())
-    return bool(starts) and not all(any(own.start <= at < own.end for own in moves) for at in (starts[0], starts[-1]))
+    starts = outline.lookalikes.get(move.start)
+    if starts is None:
+        return False
+    return sum(bisect_left(starts, own.end) - bisect_left(starts, own.start) for own in moves) < len(starts)
 
 
 def _without_idle(moves: list[Move], text: str, cue: int) -> list[Move]:

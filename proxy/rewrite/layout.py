@@ -1,7 +1,7 @@
 """A layout: which text of an application is fixed, which parts change, and where each part goes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from proxy.rewrite.text.lists import sorting_orders
 from proxy.rewrite.text.outline import SMALL_REST, Outline, Span, label_of
 
 MAX_MOVES = 256
-MAX_PINNED = 16  # places of one phrase
 NAME_LENGTH = 80
 
 Marks = dict[str, list[Span]]
@@ -68,8 +67,12 @@ class Layout(Struct, frozen=True, omit_defaults=True, dict=True):
     @lazy
     def acts(self) -> bool:
         """True if anything moves, or would if it were approved."""
-        moves_text = any(part.place is not Place.STAY or part.suggested for part in self.parts.values())
-        return moves_text or self.tools != TOOLS_AS_SENT or self.suggested_tools is not None
+        moves_text = any(part.place is not Place.STAY for part in self.parts.values())
+        return moves_text or self.tools != TOOLS_AS_SENT or self.suggests
+
+    @property
+    def suggests(self) -> bool:
+        return any(part.suggested for part in self.parts.values()) or self.suggested_tools is not None
 
     def marks(self, outline: Outline) -> Marks:
         """A part that the text lacks gets an empty span in its paragraph, which then moves as it does with the part."""
@@ -141,20 +144,6 @@ def order_of(
     return TextOrder(tuple(sorted(moves)), tuple(lists), cue)
 
 
-def pinned_moves(outline: Outline, text: str, permissions: Permissions) -> list[Move]:
-    """The text that is pinned as volatile goes to the last message. This needs no layout."""
-    moves: list[Move] = []
-    for id, phrase in permissions.pins("volatile"):
-        found = list(_places_of(phrase, text))
-        spans = [(at, at + len(own)) for at, own in outline.sentences if _overlap((at, 0), (0, at + len(own)), found)]
-        # Treated as mixed with other text, a small paragraph is divided too.
-        everything = [(at, at + len(own)) for at, own in outline.sentences] if spans else []
-        for start, end in outline.smallest_parts(spans, everything):
-            if not any(move.start < end and start < move.end for move in moves):
-                moves.append(Move(start, end, Place.LAST_MESSAGE, id))
-    return moves
-
-
 def _moves(
     outline: Outline, spans: list[Span], others: list[Span], place: Place, approval: str, tools_size: int
 ) -> list[Move]:
@@ -181,11 +170,3 @@ def _nearest_to_the_end(placement: ChosenPlace) -> tuple[int, str]:
 
 def _overlap(first: Span, last: Span, spans: Sequence[Span]) -> bool:
     return any(start < last[1] and first[0] < end for start, end in spans)
-
-
-def _places_of(phrase: str, text: str) -> Iterator[Span]:
-    end = 0
-    for _ in range(MAX_PINNED):
-        if (start := text.find(phrase, end)) < 0:
-            return
-        yield start, (end := start + len(phrase))

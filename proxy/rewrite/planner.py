@@ -1,4 +1,4 @@
-"""The rewriter without its waits: observe a request, take the verdicts of reviews, plan, and remember."""
+"""The rewriter without its waits: observe a request, take over what reviews find, plan, and remember."""
 
 from collections.abc import Callable, Iterator
 
@@ -74,19 +74,17 @@ class Planner:
     def due_reviews(self, seen: Observation) -> list[tuple[Text, Review]]:
         due = []
         for text in seen.texts:
-            if (application := text.application) and text.sample:
-                is_surprised = application.is_surprised_by(iter(text.marks))
-                if review := application.due_review(seen.policy, is_surprised=is_surprised):
-                    due.append((text, review))
+            if text.application and text.sample and (review := text.application.due_review(seen.policy, text.marks)):
+                due.append((text, review))
         return due
 
-    def conclude(self, seen: Observation, text: Text, review: Review, verdict: ReviewResult) -> None:
+    def conclude(self, seen: Observation, text: Text, review: Review, result: ReviewResult) -> None:
         if (application := text.application) is None:
             return
-        if verdict.strangers:
-            text.applications.split(application, verdict.strangers)
+        if result.outliers:
+            text.applications.split(application, result.outliers)
             seen.known.revision += 1
-        elif application.conclude(review, verdict):
+        elif application.conclude(review, result):
             seen.known.revision += 1
             if application.layout.acts or application.retired:
                 seen.known.news.add(application.name)

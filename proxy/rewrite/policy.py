@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from proxy.config.rewrite import Approval, MoveName, Places, RewriteOptions
+from proxy.config.rewrite import PINS, Approval, MoveName, Places, RewriteOptions
 from proxy.model.mode import Mode
 from proxy.prompt.parts import Prompt, Tail
 from proxy.prompt.template import LateSystem, TemplateShape
@@ -87,9 +87,12 @@ class Permissions(Struct, frozen=True):
     def holds(self, approval: str) -> bool:
         return approval in self.approvals or (self.approves_all and approval == ALL)
 
-    def pins(self, kind: MoveName) -> list[tuple[str, str]]:
-        """The id and the phrase of each."""
-        return [(id, phrase) for id, own in self.approvals.items() if own.move == kind for phrase in own.text]
+    def decides(self, move: MoveName, name: Name | None) -> bool:
+        """True if the move is approved, or the text is pinned by its name."""
+        return bool(self.approval_of(move, name) or (name and any(_names(pin, name) for _, pin in self.pins(*PINS))))
+
+    def pins(self, *kinds: MoveName) -> list[tuple[str, Approval]]:
+        return [(id, own) for id, own in self.approvals.items() if own.move in kinds]
 
 
 def policy_for(

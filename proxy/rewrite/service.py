@@ -208,11 +208,9 @@ class Rewriter:
         if size and may_wait and (running := self._reviewer.running(seen.scope.tenant)):
             await asyncio.wait([running], timeout=min(LEAST_WAIT + WAIT_PER_CHARACTER * size, MAX_WAIT))
 
-    def _conclude(
-        self, seen: Observation, due: Sequence[tuple[Text, Review]], verdicts: Sequence[ReviewResult]
-    ) -> None:
-        for (text, review), verdict in zip(due, verdicts, strict=True):
-            self._planner.conclude(seen, text, review, verdict)
+    def _conclude(self, seen: Observation, due: Sequence[tuple[Text, Review]], results: Sequence[ReviewResult]) -> None:
+        for (text, review), result in zip(due, results, strict=True):
+            self._planner.conclude(seen, text, review, result)
         self._tell_others(seen)
 
     def _tell_others(self, seen: Observation) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -47,28 +48,11 @@ class ShownMessage(Struct, frozen=True):
     text: str
 
 
-class Proposal(Struct, frozen=True):
-    """What a review found, before it is known whose application it is and what is approved."""
-
-    move: MoveName
-    names: tuple[Name, ...]
-    application: tuple[str, ...]
-    """Phrases of its fixed text. The first is its title."""
-    texts: tuple[MovedText, ...]
-    risks: tuple[str, ...]
-    requests: int
-    prefill: int
-    """The characters that the engine read of those requests."""
-    saved: int
-    before: tuple[ShownMessage, ...]
-    after: tuple[ShownMessage, ...]
-
-
-class Suggestion(Struct, frozen=True):
-    id: str
-    tenant: str
-    model: str
-    application: str
+class Suggestion(Struct, frozen=True, kw_only=True):
+    id: str = ""
+    tenant: str = ""
+    model: str = ""
+    application: str = ""
     """The start of its prompt's fixed text."""
     move: MoveName
     texts: tuple[MovedText, ...]
@@ -79,7 +63,7 @@ class Suggestion(Struct, frozen=True):
     """Of the `prefill`, which is in characters, on so many recent `requests`."""
     before: tuple[ShownMessage, ...]
     after: tuple[ShownMessage, ...]
-    setting: dict[str, object]
+    setting: dict[str, object] = {}
     """The entry of `rewrite.approved` that approves it."""
 
     @property
@@ -87,20 +71,39 @@ class Suggestion(Struct, frozen=True):
         return Approval.model_validate(self.setting)
 
 
+class Proposal(NamedTuple):
+    """A suggestion as a review finds it, before it is known whose application it is and what is approved."""
+
+    suggestion: Suggestion
+    names: tuple[Name, ...]
+    phrases: tuple[str, ...]
+    """Of the application's fixed text. The first is its title."""
+
+
+_JSON_KEYS = Suggestion(
+    move="json-keys",
+    texts=(MovedText("tools' results in JSON", "json-keys"),),
+    risks=(RISKS["json-keys"],),
+    requests=0,
+    prefill=0,
+    saved=0,
+    before=(ShownMessage("tool", '{"b": …, "a": …}'),),
+    after=(ShownMessage("tool", '{"a": …, "b": …}'),),
+)
+
+
 def open_suggestions(scope: Scope, proposals: Sequence[Proposal], permissions: Permissions) -> Iterator[Suggestion]:
     """Those that no approval or pin has decided. An id depends on the application and the text, so replicas agree."""
-    pins = [phrase for kind in PINS for _, phrase in permissions.pins(kind)]
-    for own in proposals:
-        names = [name for name in own.names or [None] if not permissions.approval_of(own.move, name)]
-        is_pinned = own.names and own.texts and all(any(pin in one.text for pin in pins) for one in own.texts)
+    pins = [phrase for _, pin in permissions.pins(*PINS) for phrase in pin.text]
+    for own, all_names, phrases in proposals:
+        names = [name for name in all_names or [None] if not permissions.decides(own.move, name)]
+        is_pinned = all_names and own.texts and all(any(pin in one.text for pin in pins) for one in own.texts)
         if is_pinned or not names:
             continue
-        title = own.application[0] if own.application else ""
-        first = names[0] and (names[0].label or names[0].after)
+        title, first = "".join(phrases[:1]), names[0] and (names[0].label or names[0].after)
         id = sha256(msgspec.json.encode([scope, title, own.move, first])).hexdigest()[:8]
-        setting = _approval(own.move, own.application, list(filter(None, names)), scope).setting
-        figures = own.requests, own.prefill, own.saved
-        yield Suggestion(id, *scope, title, own.move, own.texts, own.risks, *figures, own.before, own.after, setting)
+        setting = _approval(own.move, phrases, list(filter(None, names)), scope).setting
+        yield replace(own, id=id, tenant=scope.tenant, model=scope.model, application=title, setting=setting)
 
 
 def proposals_for(layout: Layout, replay: Replay) -> list[Proposal]:
@@ -116,25 +119,21 @@ def proposals_for(layout: Layout, replay: Replay) -> list[Proposal]:
     def prefill(*moves: MoveName) -> int:
         return replay.cost(layout, Permissions({move: approvals[move] for move in moves})).prefill
 
-    found = []
+    found, latest = [], replay.outlines[replay.samples[-1].head.text]
     for move in keys:
         now, others = prefill(), [other for other in keys if other != move]
         saved = max(now - prefill(move), prefill(*others) - prefill(*keys) if others else 0)
         if saved > 0:
-            permissions = Permissions({move: approvals[move]})
-            found.append(_proposal(move, names[move], layout, replay, permissions, now, min(saved, now)))
+            suggestion = _suggestion(move, layout, replay, Permissions({move: approvals[move]}), now, min(saved, now))
+            found.append(Proposal(suggestion, names[move], phrases_of(latest, layout)))
     return found
 
 
 def results_proposal(earlier: Proposal | None, outline: Outline, layout: Layout, prefill: int, lost: int) -> Proposal:
-    """Counts one more request whose tools' results came back in another spelling."""
-    if earlier:
-        return replace(
-            earlier, requests=earlier.requests + 1, prefill=earlier.prefill + prefill, saved=earlier.saved + lost
-        )
-    texts, phrases = (MovedText("tools' results in JSON", "json-keys"),), phrases_of(outline, layout)
-    before, after = ((ShownMessage("tool", text),) for text in ('{"b": …, "a": …}', '{"a": …, "b": …}'))
-    return Proposal("json-keys", (), phrases, texts, (RISKS["json-keys"],), 1, prefill, lost, before, after)
+    """Counts one more request whose tools' results came back with their keys in another order."""
+    old, _, phrases = earlier or (_JSON_KEYS, (), phrases_of(outline, layout))
+    new = replace(old, requests=old.requests + 1, prefill=old.prefill + prefill, saved=old.saved + lost)
+    return Proposal(new, (), phrases)
 
 
 def phrases_of(outline: Outline, layout: Layout) -> tuple[str, ...]:
@@ -164,15 +163,9 @@ def _approval(move: MoveName, phrases: Sequence[str], names: Sequence[Name], sco
     )
 
 
-def _proposal(
-    move: MoveName,
-    names: tuple[Name, ...],
-    layout: Layout,
-    replay: Replay,
-    granted: Permissions,
-    prefill: int,
-    saved: int,
-) -> Proposal:
+def _suggestion(
+    move: MoveName, layout: Layout, replay: Replay, granted: Permissions, prefill: int, saved: int
+) -> Suggestion:
     sample = replay.samples[-1]
     text, outline = sample.head.text, replay.outlines[sample.head.text]
     after = replay.forwarded(sample.head, sample, layout, granted)
@@ -184,10 +177,16 @@ def _proposal(
         texts = [MovedText(f"the tool {name}", "list-order") for name in sorted(tools.sorted_lists)]
         texts = texts or [MovedText("the tools", "tool-order")]
     veto = (outline.veto.tools or sample.head.tools.veto) if move == "tool-order" else outline.veto.text
-    sent = _shown(sample, replay.forwarded(sample.head, sample, Layout(), Permissions()), layout, TOOLS_AS_SENT)
-    risks, phrases = tuple(filter(None, (RISKS[move], veto))), phrases_of(outline, layout)
-    shown = sent, _shown(sample, after, layout, tools)
-    return Proposal(move, names, phrases, tuple(texts), risks, replay.requests, prefill, saved, *shown)
+    return Suggestion(
+        move=move,
+        texts=tuple(texts),
+        risks=tuple(filter(None, (RISKS[move], veto))),
+        requests=replay.requests,
+        prefill=prefill,
+        saved=saved,
+        before=_shown(sample, replay.forwarded(sample.head, sample, Layout(), Permissions()), layout, TOOLS_AS_SENT),
+        after=_shown(sample, after, layout, tools),
+    )
 
 
 def place_name(place: Place, layout: Layout) -> str:

@@ -9,16 +9,17 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.config.rewrite import Approval
+from proxy.config.rewrite import PINS, Approval
 from proxy.model.mode import Mode
 from proxy.model.outcome import PromptFacts
 from proxy.prompt.parts import Scope
 from proxy.rewrite.guard import guarded, guarded_message, guarded_tools
-from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Rate, order_of, pinned_moves
+from proxy.rewrite.layout import NAME_LENGTH, Layout, Marks, Rate, order_of
 from proxy.rewrite.learn.applications import Application
 from proxy.rewrite.learn.samples import Sample
 from proxy.rewrite.observe import Observation
 from proxy.rewrite.ordering import TOOLS_AS_SENT, Move, TextOrder
+from proxy.rewrite.pins import is_pinned, pinned_moves
 from proxy.rewrite.policy import ALL, Permissions, Place, Policy, open_places
 from proxy.rewrite.suggestions import excerpt, phrases_of, place_name
 from proxy.rewrite.text.outline import Outline, Span, shape_of
@@ -200,16 +201,18 @@ def _runs(shown: Ordered, changing: Set[int]) -> list[tuple[tuple[Move | None, b
 def _parts(shown: Ordered, layout: Layout, samples: Sequence[Sample]) -> Iterator[PartView]:
     whole = shown.outline.text
     keys = {start: key for key, spans in shown.marks.items() for start, end in spans if start < end}
-    pins = shown.permissions.pins("fixed") + shown.permissions.pins("volatile")
+    pins = sorted(shown.permissions.pins(*PINS), key=lambda own: own[1].move)  # fixed ones win
     sorted_items = [(*item, own.approval) for own in shown.order.lists for item in own.items]
     for (move, changes), spans in _runs(shown, keys.keys()):
         text = whole[spans[0][0] : spans[-1][1]]
         parts = {keys[start]: layout.parts[keys[start]] for start, _ in spans if keys.get(start) in layout.parts}
         sorted_by = next((id for start, end, id in sorted_items if start < spans[-1][1] and spans[0][0] < end), None)
-        pin_id, pin = next(((id, phrase) for id, phrase in pins if phrase in text), (None, None))
+        pinning = ((id, own) for id, own in pins if is_pinned(own, spans[0][0], spans[-1][1], whole, shown.outline))
+        pin_id, pin = next(pinning, (None, None))
         labels = (part.name.label for part in parts.values())
         fixed = (whole[start:end][:NAME_LENGTH].strip() for start, end in spans if start not in keys)
-        phrase = pin or next(filter(None, chain(labels, fixed)), None)
+        pinned = (own for own in (pin.text if pin else ()) if own in text)
+        phrase = next(filter(None, chain(pinned, labels, fixed)), None)
         is_vague = phrase is None and (move is not None or sorted_by is not None)
         phrase = _in_every_value(text, parts.keys(), shown, layout, samples) if is_vague else phrase
         approval = pin_id or (move.approval if move else sorted_by)

@@ -196,5 +196,12 @@ def test_a_subsection_does_not_come_to_stand_under_another_heading():
 
 @pytest.mark.parametrize("stamp", ["2027-05-04T09:3{}:11+00:00", "2027-05-04 09:3{}:11"])
 def test_a_bare_timestamp_moves_by_default_and_alone(stamp):
-    forwarded = openings(Front(), [f"{stamp.format(minute)}\n\n{PROSE}" for minute in range(4)])[1][-1]
-    assert system_of(forwarded) == f"{PROSE}\n\n{stamp.format(3)}"
+    forwarded = openings(Front(), [f"{stamp.format(minute)}\n\n{RULES}" for minute in range(4)])[1][-1]
+    assert system_of(forwarded) == f"{RULES}\n\n{stamp.format(3)}"
+
+
+@pytest.mark.parametrize("opening", ["You work at the desk.\n\nIt is 09:3{}.", "Time: 09:3{}\nYou work at the desk."])
+def test_a_clock_that_takes_other_text_along_by_default_is_suggested_in_the_third_turn(opening):
+    front = Front()
+    converse(front, [f"{opening.format(minute)}\n\n{RULES}" for minute in range(3)])
+    assert [own.move for own in front.suggestions] == ["last-message"]

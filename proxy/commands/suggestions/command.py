@@ -56,14 +56,17 @@ def revoke(id: Id, url: Url = None, config: Config = None) -> None:
 
 def pin(
     kind: Annotated[PinKind, typer.Argument(help="Fixed text never moves. Volatile text goes to the last message.")],
-    phrase: Annotated[str, typer.Argument(help="Words that the text has in every request.")],
+    phrase: Annotated[str | None, typer.Argument(help="Words that the text has in every request.")] = None,
+    after: Annotated[str | None, typer.Option(help="Or the start of the sentence that it comes after.")] = None,
+    before: Annotated[str | None, typer.Option(help="Or the start of the sentence that it comes before.")] = None,
     tenant: Annotated[str | None, typer.Option(help="A name or a digest.", show_default="all")] = None,
     model: Annotated[str | None, typer.Option(show_default="all")] = None,
     url: Url = None,
     config: Config = None,
 ) -> None:
     """Keep some system text in its place, or always move it. It takes effect at once."""
-    setting = {"move": kind.value, "text": phrase, "tenant": tenant, "model": model}
+    fields = {"move": kind.value, "text": phrase, "after": after, "before": before, "tenant": tenant, "model": model}
+    setting = {name: value for name, value in fields.items() if value is not None}
     _confirm(ask("POST", "approvals", url, config, setting), "Pinned as")
 
 

@@ -1,7 +1,7 @@
 """Tells which application a text comes from. Clients do not say, so the text and the tools must."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from weakref import ref
 
 from cachetools import LRUCache
@@ -23,7 +23,7 @@ LANDMARKS = 8
 TITLE_WITHIN = 8000  # characters
 YOUNG = 8  # samples, each of which is reviewed
 LONGEST_INTERVAL = 256  # samples between two reviews
-SURPRISED_INTERVAL = 3  # the same, while texts have a part that no review has seen
+NEW_PART_INTERVAL = 3  # the same, while texts have a part that no review has seen
 
 
 class Signature(Struct, frozen=True, array_like=True):
@@ -98,31 +98,28 @@ class Application:
     def has_sent(self, head: PromptHead, outline: Outline) -> bool:
         return _fit(self, head, outline) is not None
 
-    def is_surprised_by(self, parts: Iterator[str]) -> bool:
-        return not self._known_parts.issuperset(parts)
-
-    def due_review(self, policy: Policy, *, is_surprised: bool) -> Review | None:
-        """Reviews become rarer while they change nothing."""
-        interval = min(self._interval, SURPRISED_INTERVAL) if is_surprised else self._interval
+    def due_review(self, policy: Policy, parts: Iterable[str]) -> Review | None:
+        """Reviews become rarer while they change nothing. `parts` are the keys of those in the latest text."""
+        interval = self._interval if self._known_parts.issuperset(parts) else min(self._interval, NEW_PART_INTERVAL)
         is_due = self._unreviewed >= (1 if self.sampled <= YOUNG else interval) or (
             self.sampled and policy != self.policy
         )
         return Review(list(self.samples), self.layout, policy) if is_due and len(self.samples) > 1 else None
 
-    def conclude(self, review: Review, verdict: ReviewResult) -> bool:
+    def conclude(self, review: Review, result: ReviewResult) -> bool:
         """Returns whether the layout has changed."""
-        is_settled = _places(verdict.layout) == _places(self.layout)
+        is_settled = _places(result.layout) == _places(self.layout)
         self._unreviewed, self._interval = (
             0,
             min(self.sampled // 2, 2 * self._interval, LONGEST_INTERVAL) if is_settled else 1,
         )
-        self._known_parts, self.policy, self.wants_probe = verdict.known_parts, review.policy, verdict.wants_probe
-        self.fixed = verdict.fixed
+        self._known_parts, self.policy, self.wants_probe = result.known_parts, review.policy, result.wants_probe
+        self.fixed = result.fixed
         if review.layout is not self.layout:  # another replica's has come meanwhile
             return False
-        self.proposals, self.has_news = verdict.proposals, True
-        if is_new := verdict.layout != self.layout:
-            self.adopt(verdict.layout)
+        self.proposals, self.has_news = result.proposals, True
+        if is_new := result.layout != self.layout:
+            self.adopt(result.layout)
         return is_new
 
 
@@ -161,13 +158,13 @@ class Applications:
         else:
             self._known[name] = Application(name, layout, signature)
 
-    def split(self, application: Application, strangers: Sequence[Sample]) -> None:
-        outlines = [Outline(sample.head.text) for sample in strangers]
-        other = self.start(strangers[-1].head, outlines[-1])
+    def split(self, application: Application, outliers: Sequence[Sample]) -> None:
+        outlines = [Outline(sample.head.text) for sample in outliers]
+        other = self.start(outliers[-1].head, outlines[-1])
         other.adopt(replace(other.layout, fixed=frozenset.intersection(*(own.distinct for own in outlines))))
-        for sample, outline in zip(strangers, outlines, strict=True):
+        for sample, outline in zip(outliers, outlines, strict=True):
             other.add(sample, outline)
-        application.samples = deque((one for one in application.samples if one not in strangers), WINDOW)
+        application.samples = deque((one for one in application.samples if one not in outliers), WINDOW)
 
     def withdraw(self, application: Application, sample: Sample) -> None:
         if sample in application.samples:

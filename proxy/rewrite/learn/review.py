@@ -32,7 +32,7 @@ class ReviewResult(NamedTuple):
     known_parts: frozenset[str] = frozenset()
     """The keys of all parts that were seen, which the layout may lack."""
     wants_probe: bool = False
-    strangers: Sequence[Sample] = ()
+    outliers: Sequence[Sample] = ()
     """Samples that are of another application. Nothing else was decided then."""
     fixed: frozenset[str] = frozenset()
     """The sentences that all samples had. A layout that is kept may have others, which were equal by chance."""
@@ -42,8 +42,8 @@ def conduct(review: Review) -> ReviewResult:
     samples, current, policy = review
     outlines = _outlines(samples)
     changes = changes_in(samples, outlines, in_message=current.in_message)
-    if strangers := _strangers(samples, outlines, changes):
-        return ReviewResult(current, strangers=strangers)
+    if outliers := _outliers(samples, outlines, changes):
+        return ReviewResult(current, outliers=outliers)
     replay = Replay(samples, outlines, policy)
     found = with_suggestions(default_layout(changes, replay), replay)
     layout = found if _replaces(found, current, replay) else current
@@ -71,6 +71,8 @@ def _replaces(found: Layout, current: Layout, replay: Replay) -> bool:
         return True
     costs = [(replay.cost(current, own), replay.cost(found, own)) for own in (BY_DEFAULT, WITH_ALL)]
     switching = [replay.cost_of_switching(current, found, own) for own in (BY_DEFAULT, WITH_ALL)]
+    if not (replay.policy.approves_all or current.suggests):  # so far, no request was sent in an approved order
+        switching[1] = switching[0]
     if any(
         pays(old, new._replace(prefill=new.prefill + once), replay)
         for (old, new), once in zip(costs, switching, strict=True)
@@ -80,7 +82,7 @@ def _replaces(found: Layout, current: Layout, replay: Replay) -> bool:
     return is_informed and max(switching) <= 0 and all(new.expected <= old.expected for old, new in costs)
 
 
-def _strangers(samples: Sequence[Sample], outlines: dict[str, Outline], changes: Layout) -> list[Sample]:
+def _outliers(samples: Sequence[Sample], outlines: dict[str, Outline], changes: Layout) -> list[Sample]:
     """Two applications were taken for one, if several conversations share much more of the latest text than all do."""
     latest = outlines[samples[-1].head.text]
     size = sum(map(len, latest.distinct))

@@ -72,8 +72,8 @@ class Reviewer:
     ) -> None:
         seconds = MAX_SHARED_CHARGE  # what one that fails is charged
         try:
-            verdicts, seconds = await asyncio.get_running_loop().run_in_executor(self._threads, _conduct_all, reviews)
-            conclude(verdicts)
+            results, seconds = await asyncio.get_running_loop().run_in_executor(self._threads, _conduct_all, reviews)
+            conclude(results)
         except Exception as error:
             self._fault.report(type(error).__name__)
         finally:

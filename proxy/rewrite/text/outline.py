@@ -134,7 +134,7 @@ class Outline:
             unit.end: before.start
             for before, unit in pairwise(self.units)
             if before.kind is Kind.PARAGRAPH
-            and before.size <= SMALL_REST
+            and before.size <= SHORT_LINE
             and (unit.kind is Kind.PARAGRAPH or (unit.kind is Kind.FIELD and unit.start in self.lookalikes))
             and PIECE_BREAK not in self.text[before.end : unit.start]
         }
