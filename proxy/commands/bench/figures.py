@@ -78,6 +78,7 @@ def summed(samples: Sequence[Measurement]) -> Side:
 
 
 def _reused(sample: Measurement) -> int | None:
-    if sample.cached_tokens is None and sample.predicted_reuse is not None and sample.prompt_tokens:
-        return round(sample.predicted_reuse * sample.prompt_tokens)
-    return sample.cached_tokens and max(sample.cached_tokens - sample.ahead_used_tokens, 0)
+    cached = sample.cached_tokens
+    if cached is None and sample.predicted_reuse is not None and sample.prompt_tokens:
+        cached = round(sample.predicted_reuse * sample.prompt_tokens)
+    return cached and max(cached - sample.ahead_used_tokens, 0)

@@ -32,6 +32,12 @@ def test_the_mark_opens_the_prompt_in_each_api(dialect, sent, expected):
     assert marked(ApiRequest(dialect, sent), "Mark.", ["nonce:"]).request == expected
 
 
+@pytest.mark.parametrize("reuse", [{"cached_tokens": 90}, {"predicted_reuse": 0.9}])
+def test_what_was_read_in_a_pause_counts_as_prefill(reuse):
+    side = summed([Measurement(1, prompt_tokens=100, ahead_tokens=70, ahead_used_tokens=60, **reuse)])
+    assert (side.prefill_tokens, side.prefix_reuse) == (70, 0.3)
+
+
 def test_hits_count_towards_ttft_and_not_towards_reuse():
     served = [Measurement(seconds, prompt_tokens=100, cached_tokens=cached) for seconds, cached in ((9, 0), (3, 80))]
 
