@@ -12,7 +12,7 @@ def prompt_of(request):
     return tools + render((message["role"], message["content"]) for message in request["messages"])
 
 
-class PrefixCache:
+class CachingScript:
     """Use it as `engine.script`. It keeps the last `slots` prompts or, by default, all."""
 
     def __init__(self, slots=None, reports=True, count=lambda request: len(prompt_of(request)), on_cold=None):

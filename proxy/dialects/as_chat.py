@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from proxy.dialects.content import TEXT_TYPES
 from proxy.dialects.shapes import as_list, as_object, as_text
 from proxy.model.dialect import Dialect
 from proxy.model.wire import encode
 from proxy.prompt.parts import Json
 
-TEXT_TYPES = ("text", "input_text", "output_text")
 KEPT_FIELDS = ("model", "chat_template_kwargs")
 
 

@@ -1,8 +1,14 @@
 """Defaults that several dialects share."""
 
+import msgspec
+
 from proxy.dialects.caps import capped_fields
+from proxy.dialects.errors import openai_error
+from proxy.dialects.ids import with_own_id
+from proxy.dialects.sampling import is_greedy
 from proxy.dialects.sse import EventSplitter
 from proxy.model.dialect import Changes, Splitter
+from proxy.model.errors import Failure
 from proxy.prompt.parts import Json
 
 
@@ -29,6 +35,21 @@ class OpenAIStyle:
 
     def cap_output(self, request: Json, cap: int, least: int = 0) -> Changes:
         return capped_fields(request, cap, self.limit_field, least)
+
+    def is_repeatable(self, request: Json) -> bool:
+        return is_greedy(request)
+
+    def wants_usage(self, request: Json) -> bool:
+        return True
+
+    def ask_for_usage(self, request: Json) -> Changes:
+        return {}
+
+    def replay_json(self, request: Json, answer: bytes) -> bytes:
+        return with_own_id(answer)
+
+    def error_body(self, failure: Failure) -> bytes:
+        return msgspec.json.encode(openai_error(failure))
 
 
 class WithoutIds:

@@ -16,6 +16,7 @@ from proxy.dialects.shapes import as_count, as_object, is_objects
 from proxy.model.dialect import Changes
 from proxy.model.errors import Failure
 from proxy.model.outcome import Usage
+from proxy.model.wire import decode_fields
 from proxy.prompt.parts import Json
 
 NATURAL_ENDS = ("stop", "tool_calls", "function_call")
@@ -24,7 +25,6 @@ ON_EVERY_CHUNK = ("id", "created", "model", "system_fingerprint", "service_tier"
 NULL = Raw(b"null")
 
 # Logprobs can take megabytes, so a replay leaves undecoded the fields that it need not read.
-FIELDS = msgspec.json.Decoder(dict[str, Raw])
 CHOICES = msgspec.json.Decoder(list[dict[str, Raw]])
 
 
@@ -93,12 +93,9 @@ class Choices(OpenAIStyle, WithoutIds, ABC):
             for choice in choices
         )
 
-    def replay_json(self, request: Json, answer: bytes) -> bytes:
-        return with_own_id(answer)
-
     def replay_stream(self, request: Json, answer: bytes) -> list[bytes]:
         # Valid JSON has line breaks only between its tokens, and there they would cut an event.
-        fields = _without_nulls(FIELDS.decode(with_own_id(answer).replace(b"\n", b"").replace(b"\r", b"")))
+        fields = _without_nulls(decode_fields(with_own_id(answer).replace(b"\n", b"").replace(b"\r", b"")))
         head: Json = {name: fields.pop(name) for name in ON_EVERY_CHUNK if name in fields}
         head["object"] = self.chunk_object
         fields.pop("object", None)
@@ -114,9 +111,6 @@ class Choices(OpenAIStyle, WithoutIds, ABC):
         for name, value in fields.items():
             chunks[0 if name.startswith("prompt_") else -1][name] = value
         return [*map(sse.unnamed, chunks), sse.DONE]
-
-    def error_body(self, failure: Failure) -> bytes:
-        return msgspec.json.encode(openai_error(failure))
 
     def error_event(self, failure: Failure) -> bytes:
         return sse.unnamed(openai_error(failure))

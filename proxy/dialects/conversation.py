@@ -16,6 +16,7 @@ from proxy.model.dialect import Changes
 from proxy.prompt.parts import AddContext, Json, Prompt, Rewrite, SetJson, SetTools, Tail, TextEdit, Turn, last_said
 
 SYSTEM_ROLES = ("system", "developer")
+TAILS = {"user": Tail.USER, "tool": Tail.TOOL}
 MARKER = "cache_control"
 _TOOL_RESPONSE = re.compile(r"\s*<tool_response>")
 
@@ -43,8 +44,9 @@ class Conversation(ABC):
     @abstractmethod
     def _tail(self, request: Json, last: Json) -> Tail: ...
 
-    @abstractmethod
-    def _with_context(self, last: Json, context: str, tail: Tail) -> Json: ...
+    def _with_context(self, last: Json, context: str, tail: Tail) -> Json:
+        add = content.with_text_first if tail is Tail.USER else content.with_text_last
+        return {**last, "content": add(last["content"], context, "text")}
 
     def _messages(self, request: Json) -> list[Json] | None:
         messages = request.get(self.messages_field)
@@ -107,15 +109,6 @@ class Conversation(ABC):
     def with_history(self, request: Json, messages: list[Json]) -> Changes:
         sent = self._messages(request) or []
         return {self.messages_field: sent[: self._leading(request, sent)] + messages}
-
-    def answer_messages(self, answer: Json, *, reasoning: bool) -> list[Json]:
-        return []
-
-    def call_results(self, messages: list[Json], text: str) -> list[Json]:
-        return []
-
-    def prefill_only(self, request: Json) -> Changes | None:
-        return None
 
     def _open_tail(self, request: Json, messages: list[Json], turns: list[Turn]) -> Tail:
         # Templates such as Qwen3's take a user message for a tool's result only if these tags are its first and last.
@@ -225,6 +218,12 @@ def role_of(message: Json) -> str:
     if role in ("tool", "function"):
         return "tool"
     return "user" if role == "user" else "assistant"
+
+
+def sent_back(message: Json, reasoning_fields: Sequence[str]) -> list[Json]:
+    """An answer's message as a client has it in its history."""
+    others = {name: message[name] for name in ("tool_calls", *reasoning_fields) if message.get(name)}
+    return [{"role": "assistant", "content": as_text(message.get("content")), **others}] if message else []
 
 
 def has_only_client_tools(request: Json) -> bool:

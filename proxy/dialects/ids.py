@@ -7,13 +7,13 @@ import msgspec
 
 from proxy.dialects import sse
 from proxy.dialects.shapes import as_object, as_text, decode_object
+from proxy.model.wire import decode_fields
 
 # The engine's id gets this at its end. With it, no client can read, cancel or delete the response that another was
 # given. It can go on from there, which is right: the same request and answer are the same history.
 HIT_MARK = re.compile(r"_hit[0-9a-f]{16}\Z")
 
 _LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*"[^"\\]*(?=")')
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def new_mark() -> str:
@@ -24,7 +24,7 @@ def with_own_id(answer: bytes) -> bytes:
     """Return a JSON object with its `id` marked. Without one, it is unchanged."""
     if leading := _LEADING_ID.match(answer):  # most engines put it first
         return b"".join((leading[0], new_mark().encode(), memoryview(answer)[leading.end() :]))
-    fields = _decode_fields(answer)
+    fields = decode_fields(answer)
     if not (given := bytes(fields.get("id", b""))).startswith(b'"'):
         return answer
     return msgspec.json.encode({**fields, "id": msgspec.Raw(b'%b%b"' % (given[:-1], new_mark().encode()))})

@@ -1,1 +1,1 @@
-"""The values that pass between the parts. Imports nothing else of Warmfront."""
+"""The values that pass between the parts."""

@@ -1,17 +1,17 @@
 """Finds the recent prompt that shares the longest prefix with a new one. In sorted order, that is a neighbour."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort_left
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from proxy.prompt.parts import Scope
-from proxy.prompt.prefixes import Parts
+from proxy.prompt.prefixes import common_length
 
 ENTRY_OVERHEAD = 1500  # bytes charged per entry; set high, so that even tiny prompts stay few enough to scan quickly
 
-Data = TypeVar("Data", str, bytes, Parts)
+Data = TypeVar("Data", str, bytes)
 Value = TypeVar("Value")
 
 _DATA = attrgetter("data")
@@ -35,19 +35,15 @@ class IndexedPrompt(Generic[Data, Value]):
 
 
 class PrefixIndex(Generic[Data, Value]):
-    """Prompts, sorted for each owner. It iterates from the oldest. The caller evicts to keep `size` bounded."""
+    """Prompts, sorted for each owner. It iterates from the oldest. Only `shrink` bounds its size."""
 
-    def __init__(self, common_length: Callable[[Data, Data], int]) -> None:
-        self._common_length: Callable[[Data, Data], int] = common_length
+    def __init__(self) -> None:
         self._sorted: dict[PromptOwner, list[IndexedPrompt[Data, Value]]] = {}
         self._by_age: OrderedDict[IndexedPrompt[Data, Value], None] = OrderedDict()
         self.size = 0
 
     def __iter__(self) -> Iterator[IndexedPrompt[Data, Value]]:
         return iter(self._by_age)
-
-    def __len__(self) -> int:
-        return len(self._by_age)
 
     def __contains__(self, entry: object) -> bool:
         return entry in self._by_age
@@ -56,21 +52,16 @@ class PrefixIndex(Generic[Data, Value]):
         """The owner's entry that shares the longest prefix with `data`, and that prefix's length."""
         row = self._sorted.get(owner, [])
         at = bisect_left(row, data, key=_DATA)
-        return self._closest_of(row[max(at - 1, 0) : at + 1], data)
+        best, longest = None, 0
+        for entry in row[max(at - 1, 0) : at + 1]:
+            if (length := common_length(entry.data, data)) > longest:
+                best, longest = entry, length
+        return best, longest
 
-    def add(self, entry: IndexedPrompt[Data, Value]) -> tuple[IndexedPrompt[Data, Value] | None, int]:
-        """Adds an entry, and returns what `closest` would have returned just before."""
-        at = self.insert(entry)
-        row = self._sorted[entry.owner]
-        return self._closest_of(row[max(at - 1, 0) : at] + row[at + 1 : at + 2], entry.data)
-
-    def insert(self, entry: IndexedPrompt[Data, Value]) -> int:
-        """Adds an entry, and returns its position among its owner's."""
-        row = self._sorted.setdefault(entry.owner, [])
-        row.insert(at := bisect_left(row, entry.data, key=_DATA), entry)
+    def insert(self, entry: IndexedPrompt[Data, Value]) -> None:
+        insort_left(self._sorted.setdefault(entry.owner, []), entry, key=_DATA)
         self._by_age[entry] = None
         self.size += entry.size
-        return at
 
     def remove(self, entry: IndexedPrompt[Data, Value]) -> None:
         row = self._sorted[entry.owner]
@@ -89,21 +80,14 @@ class PrefixIndex(Generic[Data, Value]):
             if row := list(filter(self._by_age.__contains__, self._sorted.pop(owner))):
                 self._sorted[owner] = row
 
-    def oldest(self, size: int) -> list[IndexedPrompt[Data, Value]]:
-        """Returns the oldest entries that free `size` bytes plus a sixteenth of the index, to make evictions rare."""
-        entries, size = [], size + self.size // 16
+    def shrink(self, max_size: int) -> None:
+        """If it is larger, removes the oldest entries, and a sixteenth more so that this is rare."""
+        if self.size <= max_size:
+            return
+        entries, excess = [], self.size - max_size + self.size // 16
         for entry in self._by_age:
-            if size <= 0:
+            if excess <= 0:
                 break
             entries.append(entry)
-            size -= entry.size
-        return entries
-
-    def _closest_of(
-        self, neighbours: list[IndexedPrompt[Data, Value]], data: Data
-    ) -> tuple[IndexedPrompt[Data, Value] | None, int]:
-        best, longest = None, 0
-        for entry in neighbours:
-            if (length := self._common_length(entry.data, data)) > longest:
-                best, longest = entry, length
-        return best, longest
+            excess -= entry.size
+        self.remove_all(entries)

@@ -27,7 +27,7 @@ _STAND_IN = re.compile(rb"\xf4\x8f[\xa0-\xbf][\x80-\xbf]")
 _ESCAPED_STAND_IN = re.compile(rb"\\u[dD][bB][fF][efEF]")
 
 _decode = msgspec.json.Decoder().decode
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -127,7 +127,7 @@ def splice(body: bytes, decoded: Json, changes: Mapping[str, Any]) -> bytes:
         return body
     is_literal = _has_stand_in(body)
     try:
-        fields = _decode_fields(body) if is_literal else _fields_of(body)
+        fields = decode_fields(body) if is_literal else _fields_of(body)
         changed = {name: _with_bytes(value, decoded.get(name), fields.get(name)) for name, value in changes.items()}
         return (_encode if is_literal else encode)(overlay(fields, changed))
     except ValueError:  # msgspec cannot read it. Such a body is never rewritten, but may get a salt
@@ -136,9 +136,9 @@ def splice(body: bytes, decoded: Json, changes: Mapping[str, Any]) -> bytes:
 
 def _fields_of(body: bytes) -> dict[str, msgspec.Raw]:
     try:
-        return _decode_fields(body)
+        return decode_fields(body)
     except ValueError:
-        return _decode_fields(_with_stand_ins(body))
+        return decode_fields(_with_stand_ins(body))
 
 
 def _with_bytes(value: Any, before: Any, raw: msgspec.Raw | None) -> Any:

@@ -18,7 +18,6 @@ from proxy.model import wire
 from proxy.model.errors import Failure
 from proxy.model.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
 from proxy.prompt.parts import Json, Prompt, Scope
-from proxy.prompt.prefixes import common_length
 from proxy.store.base import Purge
 
 MIN_BODY = 32 << 10
@@ -73,7 +72,7 @@ class RecentRequests:
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
-        self._index: PrefixIndex[bytes, Reading] = PrefixIndex(common_length)
+        self._index: PrefixIndex[bytes, Reading] = PrefixIndex()
         self._placeholder = token_hex(16)  # no client can write it
 
     def decode(self, tenant: str, body: bytes, dialect: Conversation) -> Decoded:
@@ -146,8 +145,7 @@ class RecentRequests:
             self._index.remove(earlier)
         if size <= self._max_bytes // 2:
             self._index.insert(IndexedPrompt(owner, body, reading, size))
-        if self._index.size > self._max_bytes:
-            self._index.remove_all(self._index.oldest(self._index.size - self._max_bytes))
+        self._index.shrink(self._max_bytes)
 
 
 def _is_long(body: bytes) -> bool:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from proxy.model.recording import RECORD_VERSION, VERSION_FIELD
+from proxy.model.wire import decode_fields
 from proxy.telemetry.metrics import Metrics
 
 MAX_WAITING_BYTES = 64 << 20
@@ -25,7 +26,6 @@ CREDENTIALS = frozenset(("api_key", "authorization", "authorization_token", "hea
 SERVER_LISTS = ("tools", "mcp_servers")
 OPENING = f'{{"{VERSION_FIELD}":'.encode()
 
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_entries = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
@@ -142,7 +142,7 @@ def _line(request: _Request) -> bytes:
 
 
 def _without_credentials(body: bytes) -> bytes:
-    fields = _decode_fields(body)
+    fields = decode_fields(body)
     kept = {name: value for name, value in fields.items() if name not in CREDENTIALS}
     for name in kept.keys() & SERVER_LISTS:
         with suppress(msgspec.ValidationError):

@@ -15,8 +15,8 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
-from proxy.model.errors import EndReason
 from proxy.model.outcome import Outcome
+from proxy.telemetry.activity import NO_ERRORS
 from proxy.telemetry.degraded import Degradation
 
 FLUSH_SECONDS = 2  # at the end; a dead collector must not hold up the exit
@@ -84,7 +84,7 @@ def _steps(outcome: Outcome) -> Iterator[tuple[str, float, float]]:
 def _failed(outcome: Outcome) -> bool:
     """True for an error other than a 4xx, as is OpenTelemetry's convention. A stream can fail after its 200."""
     delivery = outcome.delivery
-    return delivery.end_reason not in (EndReason.OK, EndReason.CLIENT_LEFT) and not 400 <= (delivery.status or 0) < 500
+    return delivery.end_reason not in NO_ERRORS and not 400 <= (delivery.status or 0) < 500
 
 
 def _attributes(outcome: Outcome) -> dict[str, Any]:

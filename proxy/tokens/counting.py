@@ -72,7 +72,7 @@ class TokenCounter:
         await source.settled.wait()
         if source.tokenizer is None:
             return None
-        tokenizer = self._sender.engines_form(engine_call, source.tokenizer)
+        tokenizer = self._sender.variant_for(engine_call, source.tokenizer)
         try:
             # Template arguments are not counted in `size`, and may be of any length.
             small = size <= SMALL_BYTES and len(msgspec.json.encode(engine_call.request)) <= SMALL_BYTES

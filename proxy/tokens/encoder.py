@@ -16,7 +16,6 @@ from zlib import crc32
 
 from proxy.model.prefix_index import IndexedPrompt, PrefixIndex, PromptOwner
 from proxy.prompt.parts import Scope
-from proxy.prompt.prefixes import common_length
 from proxy.store import records
 from proxy.store.base import Purge, Store, digest, key_for
 from proxy.telemetry.metrics import Metrics
@@ -87,7 +86,7 @@ class Encoder:
         self._max_bytes = max_bytes
         self._store = store
         self._records = records.RecordDecoder(Segment, metrics)
-        self._index: PrefixIndex[str, Encoded] = PrefixIndex(common_length)
+        self._index: PrefixIndex[str, Encoded] = PrefixIndex()
         self._thread = ThreadPoolExecutor(1, "tokenizer")
         self._last_work: Future[Any] | None = None
         by_source = metrics.counter("tokenized_tokens", "Tokens of prompts, by where their ids came from.", "source")
@@ -193,9 +192,8 @@ class Encoder:
             partial.owner, text, encoded, getsizeof(text) + len(encoded.ids) + CUT_BYTES * len(encoded.cuts)
         )
         if entry.size <= self._max_bytes:
-            self._index.add(entry)
-        if self._index.size > self._max_bytes:
-            self._index.remove_all(self._index.oldest(self._index.size - self._max_bytes))
+            self._index.insert(entry)
+        self._index.shrink(self._max_bytes)
 
 
 def _wrapped(ids: bytes, tokenizer: "Tokenizer", rendered: Rendered) -> bytes:

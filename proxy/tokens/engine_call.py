@@ -70,7 +70,7 @@ class EngineCall:
         """Return a key that is equal for prompts that take the same branches of a chat template."""
         request = self.request
         messages = [as_object(message) for message in as_list(request.get("messages"))]
-        kinds = [(str(message.get("role")), _form(message.get("content")), *message) for message in messages]
+        kinds = [(str(message.get("role")), _content_shape(message.get("content")), *message) for message in messages]
         settings = [request.get(name) for name in ("tools", *TEMPLATE_FIELDS)]
         return hash((tuple(kinds[:1]), frozenset(kinds[1:]), tuple(kinds[-1:]), msgspec.json.encode(settings)))
 
@@ -96,7 +96,7 @@ def parts_of(
     return as_read(prompt, template)
 
 
-def _form(content: Any) -> Hashable:
+def _content_shape(content: Any) -> Hashable:
     if type(content) is not list:
         return type(content).__name__, not content
     return len(content) > 1, frozenset((not part.get("text"), *part) for part in map(as_object, content))

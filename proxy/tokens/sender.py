@@ -70,7 +70,7 @@ class IdSender:
         self._barred: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
         self._paused: TTLCache[Hashable, bool] = TTLCache(MAX_REMEMBERED, PAUSE_SECONDS)
 
-    def engines_form(self, engine_call: EngineCall, tokenizer: "Tokenizer") -> "Tokenizer":
+    def variant_for(self, engine_call: EngineCall, tokenizer: "Tokenizer") -> "Tokenizer":
         """Return the variant of the tokenizer that this engine is known or expected to use."""
         usual = tokenizer.rebuilt if engine_call.model.info.profile.rendering_rules.rebuilds_tokenizer else tokenizer
         return self._probed.get(engine_call.served, usual)
@@ -135,10 +135,10 @@ class IdSender:
         if theirs is None:
             return False
         rendering_rules = engine_call.model.info.profile.rendering_rules
-        for form in (self.engines_form(engine_call, tokenizer), tokenizer.rebuilt, tokenizer):
-            render = partial(render_raw, request) if raw else partial(render_chat, form, request, rendering_rules)
-            if (await self._encoder.encode(engine_call.scope, form, render)).ids == theirs:
-                self._probed[engine_call.served] = form
+        for variant in (self.variant_for(engine_call, tokenizer), tokenizer.rebuilt, tokenizer):
+            render = partial(render_raw, request) if raw else partial(render_chat, variant, request, rendering_rules)
+            if (await self._encoder.encode(engine_call.scope, variant, render)).ids == theirs:
+                self._probed[engine_call.served] = variant
                 return True
         self.bar(engine_call, MISMATCH)
         return False

@@ -105,7 +105,7 @@ class TokenService:
             async with asyncio.timeout(WAIT_SECONDS):
                 sends_ids = options.send_ids and may_edit and self._sender.applies(engine_call, tokenizer)
                 sends_ids = sends_ids and await self._sender.probe(engine_call, tokenizer)
-                tokenizer = self._sender.engines_form(engine_call, tokenizer)
+                tokenizer = self._sender.variant_for(engine_call, tokenizer)
                 if options.pad and may_edit:
                     prepared = await self._padded(prepared, source, tokenizer)
                     engine_call = prepared.engine_call

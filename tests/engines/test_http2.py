@@ -13,7 +13,7 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
 from scripts.testbed.servers import free_port
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from testkit.engine import ScriptedEngine
 from testkit.http1 import Request
@@ -131,7 +131,7 @@ def test_a_certificate_that_is_not_trusted_is_named(start_proxy, start_upstream)
 
 @pytest.mark.parametrize(("scheme", "http"), [("http", "auto"), ("https", "auto"), ("https", "1.1")])
 def test_check_asks_over_the_protocol_that_serve_would_use(start_upstream, engine, tmp_path, scheme, http):
-    engine.script = PrefixCache()
+    engine.script = CachingScript()
     config = tmp_path / "warmfront.yaml"
     config.write_text(json.dumps({"port": 0, "upstream": start_upstream(scheme) | {"http": http}}))
     result = warmfront("check", "--config", config)

@@ -10,7 +10,7 @@ import pytest
 from proxy import Settings
 from proxy.commands.running import status_link
 from proxy.store.database import VERSION, Database
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from testkit.model_engine import ScriptedModel, pose_as_llamacpp
 from testkit.proxy import each_worker, in_thread
@@ -111,7 +111,7 @@ def test_a_layout_outlives_a_restart_and_an_edit_and_has_no_text_on_disk(engine,
 
 def test_a_conversation_keeps_its_engine_in_a_pool(start_engine, tmp_path):
     engines = [start_engine() for _ in range(3)]
-    caches = [PrefixCache() for _ in engines]
+    caches = [CachingScript() for _ in engines]
     for engine, cache in zip(engines, caches, strict=True):
         engine.script = cache
     names = ["Ada", "Bo", "Cy", "Di", "Ed", "Flo"]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from proxy.commands.explain.ahead import AheadRun
+from proxy.commands.explain.applications import ApplicationTally
 from proxy.commands.explain.dry_run import DryRun, Setup, setup_of, setup_scope
 from proxy.commands.explain.engine import EngineModel
-from proxy.commands.explain.families import FamilyTally
 from proxy.commands.explain.log import BadLog, Logged
 from proxy.commands.explain.remedies import Served, advice_for, loss_reports
 from proxy.commands.explain.report import ModelReport, Report, figures
@@ -45,7 +45,7 @@ def analyse(log: Sequence[Logged], settings: Settings, mode: Mode | None, templa
         after=figures([one.after for one in served]),
         actions=dict(replay.actions.most_common()),
         causes=dict(Counter(one.cause for one in served if one.cause).most_common()),
-        families=replay.families.reports(replay.proxied),
+        families=replay.applications.reports(replay.proxied),
         suggestions=replay.proxied.suggestions(),
         models=models,
         losses=loss_reports(served),
@@ -60,7 +60,7 @@ class LogReplay:
         self._trials: defaultdict[str, DryRun] = defaultdict(DryRun)
         self.served: list[Served] = []
         self.actions: Counter[str] = Counter()
-        self.families = FamilyTally()
+        self.applications = ApplicationTally()
 
     def add(self, logged: Logged, returned: list[Json], prompt: Prompt, setup: Setup, counter: TextCounter) -> None:
         before = self._direct.read(setup.model, prompt, setup.engine, logged.answer)
@@ -73,7 +73,7 @@ class LogReplay:
             for name, other in setup.alternatives()
         }
         self.actions.update(forwarded.actions)
-        self.families.add(logged.tenant, plan, before, after, sizes_of(prompt, counter))
+        self.applications.add(logged.tenant, plan, before, after, sizes_of(prompt, counter))
         self.served.append(Served(before, after, plan.rewrite.cause, plan.rewrite.cause_at, advice_for(plan), savings))
 
 

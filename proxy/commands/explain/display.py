@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from proxy.commands.check.template import LATE_SYSTEM, TOOLS
-from proxy.commands.explain.report import FamilyReport, Figures, LossReport, ModelReport, Report, TokensByPart
+from proxy.commands.explain.report import ApplicationReport, Figures, LossReport, ModelReport, Report, TokensByPart
 from proxy.commands.suggestions.display import PLACES, count_of, display_suggestion, plain
 from proxy.engines.info import Retention
 from proxy.prompt.template import TemplateShape
@@ -22,9 +22,9 @@ def display(report: Report) -> None:
     for model in report.models[:MAX_LISTED]:
         console.print(f"Model: {plain(model.model) or 'none named'}{model.for_whom}", style="bold")
         console.print(*(f"  {line}\n" for line in _assumptions(model)), sep="", soft_wrap=True)
-    names_tenants = len({family.tenant for family in report.families}) > 1
-    for number, family in enumerate(report.families[:MAX_LISTED], start=1):
-        _display_family(console, number, family, names_tenants)
+    names_tenants = len({application.tenant for application in report.families}) > 1
+    for number, application in enumerate(report.families[:MAX_LISTED], start=1):
+        _display_application(console, number, application, names_tenants)
     for name, listed in (
         ("models", report.models),
         ("applications", report.families),
@@ -80,17 +80,17 @@ def _cache(retention: Retention) -> str:
     return f"{room}{parks}, from which it resumes {'only at checkpoints' if retention.checkpoints else 'anywhere'}"
 
 
-def _display_family(console: Console, number: int, family: FamilyReport, names_tenant: bool) -> None:
-    kind = ", a template in user messages" if family.role == "user" else ""
-    model = plain(family.model) or "no model"
-    tenant = f" of tenant {plain(family.tenant)}" if names_tenant else ""
-    console.print(f"Application {number}: {count_of(family.requests)}{tenant} to {model}{kind}", style="bold")
-    for part in family.parts:
+def _display_application(console: Console, number: int, application: ApplicationReport, names_tenant: bool) -> None:
+    kind = ", a template in user messages" if application.role == "user" else ""
+    model = plain(application.model) or "no model"
+    tenant = f" of tenant {plain(application.tenant)}" if names_tenant else ""
+    console.print(f"Application {number}: {count_of(application.requests)}{tenant} to {model}{kind}", style="bold")
+    for part in application.parts:
         label, colour = _describe(part)
         console.print(Text(f"  {label}", style=f"bold {colour}"), soft_wrap=True)
         console.print(Padding.indent(Text(plain(part.text), style=colour), 6))
-    console.print(f"  {_tokens(family.tokens)}", soft_wrap=True)
-    console.print(f"  {_saving(family.before, family.after)}\n", soft_wrap=True)
+    console.print(f"  {_tokens(application.tokens)}", soft_wrap=True)
+    console.print(f"  {_saving(application.before, application.after)}\n", soft_wrap=True)
 
 
 def _display_loss(console: Console, loss: LossReport) -> None:

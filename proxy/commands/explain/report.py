@@ -56,7 +56,7 @@ class TokensByPart(Struct, kw_only=True):
     """False if they are estimated from characters."""
 
 
-class FamilyReport(Struct):
+class ApplicationReport(Struct):
     model: str
     role: str
     """`system`, or `user` for a template in user messages."""
@@ -99,7 +99,8 @@ class Report(Struct):
     after: Figures
     actions: dict[str, int]
     causes: dict[str, int]
-    families: list[FamilyReport]
+    families: list[ApplicationReport]
+    """The applications, under the name that `--json` was released with."""
     suggestions: list[Suggestion]
     models: list[ModelReport]
     losses: list[LossReport]

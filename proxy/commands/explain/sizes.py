@@ -1,4 +1,4 @@
-"""Counts a family's tokens by part, so that its author sees what to trim.
+"""Counts an application's tokens by part, so that its author sees what to trim.
 
 Turns that every conversation opens with count as examples, and tools' results as history. The template's markup is left
 out.
@@ -42,7 +42,7 @@ def token_counter(tokenizer: str | None) -> TextCounter:
 
 
 class Sizes(NamedTuple):
-    """What is kept of a request until its family is known."""
+    """What is kept of a request until its application is known."""
 
     counter: TextCounter
     system: str
@@ -62,7 +62,7 @@ def sizes_of(prompt: Prompt, counter: TextCounter) -> Sizes:
 
 
 def tokens_by_part(requests: Sequence[tuple[str, Sizes]], layout: Layout, *, in_message: bool) -> TokensByPart:
-    """The mean over a family's requests, each given with its text of that family."""
+    """The mean over an application's requests, each given with its text of that application."""
     counter, total = requests[0][1].counter, defaultdict[str, float](float)
     sizes = [own for _, own in requests]
     texts: list[tuple[Layout | None, Counter[str]]] = [(layout, Counter(text for text, _ in requests))]

@@ -8,13 +8,20 @@ from proxy.dialects import content
 from proxy.dialects.caps import fewest_tokens
 from proxy.dialects.choices import Choices
 from proxy.dialects.chunks import TEXT_FIELDS, ChunkReader
-from proxy.dialects.conversation import Conversation, has_only_client_tools, is_content, role_of, without
+from proxy.dialects.conversation import (
+    TAILS,
+    Conversation,
+    has_only_client_tools,
+    is_content,
+    role_of,
+    sent_back,
+    without,
+)
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
 from proxy.prompt.parts import Json, Tail, Turn
 
 REASONING_FIELDS = ("reasoning", "reasoning_content")
-TAILS = {"user": Tail.USER, "tool": Tail.TOOL}
 # With one of these the engine searches the web, or reads something other than the messages and a new turn.
 NOT_FOR_PREFILL = ("web_search_options", "input_ids", "kv_transfer_params", "continue_final_message")
 OUTPUT_FIELDS = ("stream_options", "n", "best_of", "min_tokens", "logprobs", "top_logprobs", "prompt_logprobs")
@@ -43,16 +50,10 @@ class Chat(Conversation, Choices):
             return Tail.CLOSED
         return TAILS.get(role_of(last), Tail.CLOSED)
 
-    def _with_context(self, last: Json, context: str, tail: Tail) -> Json:
-        add = content.with_text_first if tail is Tail.USER else content.with_text_last
-        return {**last, "content": add(last["content"], context, "text")}
-
     def answer_messages(self, answer: Json, *, reasoning: bool) -> list[Json]:
         choices = as_list(answer.get("choices"))
         message = as_object(as_object(choices[0]).get("message")) if len(choices) == 1 else {}
-        names = ("tool_calls", *REASONING_FIELDS) if reasoning else ("tool_calls",)
-        others = {name: message[name] for name in names if message.get(name)}
-        return [{"role": "assistant", "content": as_text(message.get("content")), **others}] if message else []
+        return sent_back(message, REASONING_FIELDS if reasoning else ())
 
     def call_results(self, messages: list[Json], text: str) -> list[Json]:
         calls = [as_object(call) for message in messages for call in as_list(message.get("tool_calls"))]

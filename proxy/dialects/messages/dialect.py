@@ -11,7 +11,7 @@ from proxy.dialects.conversation import Conversation, has_only_client_tools, is_
 from proxy.dialects.errors import anthropic_error
 from proxy.dialects.ids import with_own_id
 from proxy.dialects.messages.stream import MessageReader, events_of, is_replayable, usage_of
-from proxy.dialects.sampling import is_greedy, reached_limit
+from proxy.dialects.sampling import reached_limit
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
 from proxy.model.errors import Failure
@@ -75,17 +75,8 @@ class Messages(Conversation, OpenAIStyle, WithoutIds):
         is_harmless = not self.is_stateful(request) and has_only_client_tools(request)
         return {**fewest_tokens(request, "max_tokens"), "stream": False} if is_harmless else None
 
-    def is_repeatable(self, request: Json) -> bool:
-        return is_greedy(request)
-
     def is_stateful(self, request: Json) -> bool:
         return bool(request.get("container") or request.get("mcp_servers") or request.get("kv_transfer_params"))
-
-    def wants_usage(self, request: Json) -> bool:
-        return True
-
-    def ask_for_usage(self, request: Json) -> Changes:
-        return {}
 
     def reader(self, *, assemble: bool) -> StreamReader:
         return MessageReader(assemble=assemble)
@@ -103,9 +94,6 @@ class Messages(Conversation, OpenAIStyle, WithoutIds):
             and all(map(is_replayable, answer["content"]))
             and any(block["type"] == "tool_use" or as_text(block.get("text")).strip() for block in answer["content"])
         )
-
-    def replay_json(self, request: Json, answer: bytes) -> bytes:
-        return with_own_id(answer)
 
     def replay_stream(self, request: Json, answer: bytes) -> list[bytes]:
         return [sse.named(event) for event in events_of(msgspec.json.decode(with_own_id(answer)))]

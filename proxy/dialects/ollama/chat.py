@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from proxy.dialects import content
 from proxy.dialects.caps import FEWEST_TOKENS
-from proxy.dialects.conversation import Conversation, KnownTurns, without
+from proxy.dialects.conversation import TAILS, Conversation, KnownTurns, sent_back, without
 from proxy.dialects.ollama.base import Ollama
 from proxy.dialects.ollama.fields import ollama_identity
 from proxy.dialects.shapes import as_list, as_object, as_text
@@ -12,7 +12,6 @@ from proxy.model.dialect import Changes
 from proxy.prompt.parts import Json, Prompt, Rewrite, Tail, TextEdit, Turn
 
 ROLES = ("system", "user", "tool")  # this API has no `developer`
-TAILS = {"user": Tail.USER, "tool": Tail.TOOL}
 
 
 class OllamaChat(Conversation, Ollama):
@@ -39,10 +38,7 @@ class OllamaChat(Conversation, Ollama):
         return _unless_opening_changes(request, super().apply(request, rewrite))
 
     def answer_messages(self, answer: Json, *, reasoning: bool) -> list[Json]:
-        message = self._output(answer)
-        names = ("tool_calls", "thinking") if reasoning else ("tool_calls",)
-        others = {name: message[name] for name in names if message.get(name)}
-        return [{"role": "assistant", "content": as_text(message.get("content")), **others}] if message else []
+        return sent_back(self._output(answer), ["thinking"] if reasoning else ())
 
     def call_results(self, messages: list[Json], text: str) -> list[Json]:
         calls = [as_object(call) for message in messages for call in as_list(message.get("tool_calls"))]
@@ -76,10 +72,6 @@ class OllamaChat(Conversation, Ollama):
 
     def _tail(self, request: Json, last: Json) -> Tail:
         return TAILS.get(as_text(last.get("role")), Tail.CLOSED) if type(last.get("content")) is str else Tail.CLOSED
-
-    def _with_context(self, last: Json, context: str, tail: Tail) -> Json:
-        add = content.with_text_first if tail is Tail.USER else content.with_text_last
-        return {**last, "content": add(last["content"], context, "text")}
 
     def _output(self, answer: Json) -> Json:
         return as_object(answer.get("message"))

@@ -14,7 +14,7 @@ from proxy.dialects.conversation import Conversation, has_only_client_tools, is_
 from proxy.dialects.errors import openai_error
 from proxy.dialects.ids import HIT_MARK, new_mark
 from proxy.dialects.responses.stream import CALLS, ResponseReader, events_of, is_replayable, usage_of
-from proxy.dialects.sampling import is_greedy, reached_limit
+from proxy.dialects.sampling import reached_limit
 from proxy.dialects.shapes import as_list, as_object, as_text, is_objects
 from proxy.model.dialect import Changes, StreamReader
 from proxy.model.errors import Failure
@@ -93,9 +93,6 @@ class Responses(Conversation, OpenAIStyle):
         limits = fewest_tokens(request, "max_output_tokens")
         return {**without(request, "stream_options"), **limits, "stream": False, "store": False}
 
-    def is_repeatable(self, request: Json) -> bool:
-        return is_greedy(request)
-
     def is_stateful(self, request: Json) -> bool:
         return any(map(request.get, (*NEED_STATE, "kv_transfer_params"))) or bool(self.state_ids(request))
 
@@ -115,12 +112,6 @@ class Responses(Conversation, OpenAIStyle):
 
     def response_id(self, answer: Json) -> str | None:
         return as_text(answer.get("id")) or None
-
-    def wants_usage(self, request: Json) -> bool:
-        return True
-
-    def ask_for_usage(self, request: Json) -> Changes:
-        return {}
 
     def reader(self, *, assemble: bool) -> StreamReader:
         return ResponseReader(assemble=assemble)
@@ -146,9 +137,6 @@ class Responses(Conversation, OpenAIStyle):
     def replay_stream(self, request: Json, answer: bytes) -> list[bytes]:
         events = events_of(_as_hit(request, answer))
         return [sse.named({**event, "sequence_number": number}) for number, event in enumerate(events)]
-
-    def error_body(self, failure: Failure) -> bytes:
-        return msgspec.json.encode(openai_error(failure))
 
     def error_event(self, failure: Failure) -> bytes:
         # The API defines the flat fields, and OpenAI's SDK raises only on the nested ones.

@@ -10,7 +10,7 @@ import pytest
 
 from proxy.commands.bench.workloads import handbook
 from scripts.testbed.servers import free_port
-from testkit.caching_engine import PrefixCache, prompt_of
+from testkit.caching_engine import CachingScript, prompt_of
 from testkit.commands import warmfront
 from testkit.ollama import reply, scripted_ollama
 from tests.tokens.models import pose_as_ollama
@@ -37,7 +37,7 @@ def logged(number, **fields):
 
 def test_the_usual_workloads_show_a_gain_hits_and_no_gain(engine):
     # Learning runs in the background of another process, which has no clock to inject. Prefill gives it time.
-    engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.1))
+    engine.script = CachingScript(on_cold=lambda: asyncio.sleep(0.1))
 
     clock, repeats, ordered = measured(engine, *SMALL).values()
 
@@ -57,7 +57,7 @@ def test_the_usual_workloads_show_a_gain_hits_and_no_gain(engine):
 
 @pytest.mark.parametrize("slots", [1, None])
 def test_neither_side_warms_or_cools_the_engine_for_the_other(engine, tmp_path, slots):
-    cache = engine.script = PrefixCache(slots)
+    cache = engine.script = CachingScript(slots)
     tools = [{"type": "function", "function": {"name": "find", "description": handbook(500)}}]
     log = write_log(tmp_path, [logged(number, tools=tools) for number in range(3)])
 
@@ -71,7 +71,7 @@ def test_neither_side_warms_or_cools_the_engine_for_the_other(engine, tmp_path, 
 
 def test_reuse_that_is_not_reported_is_predicted_and_says_so(engine):
     pose_as_ollama(engine, context=32_000)
-    cache = engine.script = PrefixCache(slots=1, reports=False)
+    cache = engine.script = CachingScript(slots=1, reports=False)
 
     clock = measured(engine, "--workload", "clock", *SMALL)["clock"]
 
@@ -84,7 +84,7 @@ def test_reuse_that_is_not_reported_is_predicted_and_says_so(engine):
 
 def test_the_table_and_the_chart_of_an_engine_without_usage(start_engine, tmp_path):
     engine = start_engine(models=["<b>[red]\x1b[2J"])
-    engine.script = PrefixCache(count=lambda _: 0, reports=False)
+    engine.script = CachingScript(count=lambda _: 0, reports=False)
 
     result = warmfront(
         "bench", "--upstream", engine.url, "--workload", "repeats", *SMALL, "--chart", tmp_path / "a.svg"
@@ -100,7 +100,7 @@ def test_the_table_and_the_chart_of_an_engine_without_usage(start_engine, tmp_pa
 
 
 def test_the_model_the_key_and_the_settings_are_used_and_a_refused_request_is_left_out(start_engine, tmp_path):
-    engine, cache = start_engine(models=["embedder", "m"]), PrefixCache()
+    engine, cache = start_engine(models=["embedder", "m"]), CachingScript()
 
     async def script(call):
         if call.json["model"] == "embedder" or b"Question 1" in call.body:
@@ -140,7 +140,7 @@ def test_a_missing_or_wrong_key_is_named_and_never_shown(engine):
 
 
 def test_a_workload_that_the_engine_refuses_stops_early(engine):
-    cache = PrefixCache()
+    cache = CachingScript()
     engine.script = lambda call: call.respond({"error": "no tools"}, 400) if "tools" in call.json else cache(call)
 
     assert "The engine answered 400: no tools." in failure(engine.url, "--workload", "tools", "--requests", 50)
@@ -171,7 +171,7 @@ def test_bad_input_is_refused_before_anything_is_sent(engine, tmp_path, monkeypa
 def test_the_workloads_can_go_to_ollamas_own_api(stack):
     engine = scripted_ollama(loaded=["m"]).start()
     stack.callback(engine.stop)
-    cache = PrefixCache()
+    cache = CachingScript()
     engine.script = lambda call: reply(call) if call.path == "/api/chat" else cache(call)
     [clock] = measured(engine, "--ollama-api", "--workload", "clock", "--requests", 4).values()
     sent = [call.json for call in engine.calls if call.path == "/api/chat" and "_debug_render_only" not in call.json]

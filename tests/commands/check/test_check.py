@@ -8,7 +8,7 @@ from proxy.engines.info import RenderingRules
 from proxy.tokens.rendering import render_chat
 from proxy.tokens.tokenizer import load
 from scripts.testbed.servers import free_port
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from tests.tokens import models
 
@@ -16,7 +16,7 @@ from tests.tokens import models
 @pytest.fixture
 def check(engine):
     """Returns the exit status and all output."""
-    engine.script = PrefixCache()
+    engine.script = CachingScript()
 
     def run(*flags, upstream=engine.url, **env):
         result = warmfront("check", "--upstream", upstream, "--port", 0, *flags, env=env)
@@ -67,7 +67,7 @@ def test_an_engine_that_takes_no_chat_is_a_fault_only_if_it_is_broken(check, eng
 
 
 def test_a_prefix_cache_that_is_off(check, engine):
-    engine.script = PrefixCache(slots=0)
+    engine.script = CachingScript(slots=0)
     says(check(), 1, "Its prefix cache is off: it reused 0 of")
 
     models.pose_as_vllm(engine)
@@ -85,7 +85,7 @@ def test_a_prefix_cache_that_is_not_reported_is_timed(check, engine, clock, monk
 
     monkeypatch.setattr("proxy.commands.bench.exchange.perf_counter", stopwatch)
     models.pose_as_vllm(engine)
-    engine.script = PrefixCache(reports=False, on_cold=prefill)
+    engine.script = CachingScript(reports=False, on_cold=prefill)
 
     says(check(), 0, "Its prefix cache works: ", "does not report cached tokens", "--enable-prompt-tokens-details")
 
@@ -142,7 +142,7 @@ def test_a_redis_that_is_badly_set_up(check, start_redis, arguments, login, stat
 def test_tokenizers(check, engine, tmp_path):
     right = models.save(tmp_path / "right", models.byte_level())
     tokenizer = load(right)
-    engine.script = PrefixCache(
+    engine.script = CachingScript(
         count=lambda sent: len(tokenizer.encode(render_chat(tokenizer, sent, RenderingRules()).text)) // 4
     )
     other_template = models.save(tmp_path / "other", models.byte_level(), chat_template="{{ messages[-1].content }}")

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.commands.check import template
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from testkit.engine import Latch
 from testkit.model_engine import ScriptedModel, pose_as_llamacpp
@@ -13,7 +13,7 @@ from tests.traits import templates
 @pytest.fixture
 def model(engine):
     pose_as_llamacpp(engine)
-    engine.script = PrefixCache()
+    engine.script = CachingScript()
     return ScriptedModel(engine, templates.IN_PLACE)
 
 
@@ -53,7 +53,7 @@ def test_a_list_of_places_overrides_the_probe(check, model, monkeypatch, place, 
 
 
 def test_an_unknown_template_names_the_cause(check, engine):
-    engine.script = PrefixCache()
+    engine.script = CachingScript()
 
     assert "is unknown, so no text moves into a later system message: a server of an unknown kind" in check()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from testkit.browser import Page, chromium
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.engine import ScriptedEngine
 from testkit.proxy import in_thread
 from tests.server.status.traffic import ADMIN, MARKUP, TENANTS
@@ -34,7 +34,7 @@ def shared_pair():
 
 @pytest.fixture
 def shared_engine(shared_pair):
-    shared_pair[1].script = PrefixCache()
+    shared_pair[1].script = CachingScript()
     return shared_pair[1]
 
 

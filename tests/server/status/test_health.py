@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from proxy import Settings, create_app
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from testkit.engine import EngineCall
 from testkit.model_engine import ScriptedModel, forgetful, pose_as_llamacpp
@@ -73,7 +73,7 @@ def test_from_the_first_request_through_an_engines_faults(page, start_proxy, eng
 def test_two_workers_show_as_one(page, start_command, engine, stack):
     proxy = start_command("--upstream", engine.url, "--workers", 2, env={"WARMFRONT_ADMIN_TOKEN": "token"})
     workers = each_worker(proxy, stack)
-    engine.script, direct = PrefixCache(), PrefixCache()
+    engine.script, direct = CachingScript(), CachingScript()
     # Every conversation changes its worker after each turn, and needs no rewrite after its first.
     for conversation in range(5):
         for turn in range(2):
@@ -110,7 +110,7 @@ def test_two_workers_show_as_one(page, start_command, engine, stack):
 
 def test_a_models_traits_are_shown_and_a_purge_error_ends_with_the_fault(page, engine, start_proxy, redis_server):
     pose_as_llamacpp(engine)
-    engine.script = PrefixCache()
+    engine.script = CachingScript()
     ScriptedModel(engine, templates.IN_PLACE, forgetful)
     warmfront("check", "--upstream", engine.url, "--port", 0, "--redis", redis_server.url)
     proxy = start_proxy(admin_token="token", redis=redis_server.url, timeouts={"redis": 10})

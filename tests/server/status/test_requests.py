@@ -11,7 +11,7 @@ from proxy.engines.info import FrontKind
 from proxy.model.errors import EndReason
 from proxy.model.outcome import Delivery, Outcome, UpstreamTrace
 from proxy.telemetry.request_list import LATEST, SLOW_IN_AN_HOUR, Ended, Query, RequestList, Times
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.engine import completion
 from testkit.serving import eventually
 from tests.server.status.traffic import ADMIN, RULES, TITLE, ask, clocked, converse, messages, teach
@@ -56,7 +56,7 @@ def open_recent(page, proxy):
 
 def test_a_slow_request_is_found_after_many_quick_ones_and_shows_where_its_time_went(page, shared, shared_engine):
     teach(shared)
-    shared_engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.2))
+    shared_engine.script = CachingScript(on_cold=lambda: asyncio.sleep(0.2))
     ask(shared, clocked(3, "A question that is private"), headers={"x-request-id": "the-slow-one"})
     for _ in range(50):
         shared.chat(stream=True)
@@ -84,7 +84,7 @@ def test_a_prefix_is_lost_only_where_the_engine_read_known_text_again(page, shar
     teach(shared, headers={"x-request-id": "losses"})
     ask(shared, clocked(3, "Tell me more. " * 60), headers={"x-request-id": "losses"})
     ask(shared, clocked(4, "Tell me more. " * 60, "Yes.", "Go on."), headers={"x-request-id": "losses"})
-    shared_engine.script = PrefixCache()
+    shared_engine.script = CachingScript()
     ask(
         shared, clocked(4, "Tell me more. " * 60, "Yes.", "Go on.", "Yes.", "More."), headers={"x-request-id": "losses"}
     )
@@ -175,7 +175,7 @@ def test_a_rewrite_that_costs_the_engine_more_shows_as_more(page, shared, shared
     # A pin moves a line that never changes behind the history, so the engine reads it again for each conversation.
     shared.http.post("/admin/approvals", json={"move": "volatile", "text": "Always mention"}, headers=ADMIN)
     open_recent(page, shared)
-    direct, system = PrefixCache(), f"Always mention {'the coast, ' * 50}and the sea.\n\n{RULES}"
+    direct, system = CachingScript(), f"Always mention {'the coast, ' * 50}and the sea.\n\n{RULES}"
     for number in range(5):
         ask(shared, prompt := clocked(0, f"{number} tickets, please.", "Where to?", "To the coast.", system=system))
         direct.read({"messages": prompt})

@@ -17,7 +17,7 @@ from proxy.store.base import digest
 from proxy.store.memory import MemoryStore
 from proxy.store.workers import Workers
 from proxy.telemetry.metrics import Metrics
-from testkit.caching_engine import PrefixCache
+from testkit.caching_engine import CachingScript
 from testkit.commands import warmfront
 from testkit.proxy import Proxy
 from testkit.serving import eventually, served
@@ -30,7 +30,7 @@ def status(proxy, *flags):
 
 def test_the_page_and_the_command_give_one_answer_that_outlives_a_restart(page, engine, tmp_path, finished_reviews):
     settings = Settings(upstream=engine.url, admin_token="token", tenants=TENANTS, state_dir=tmp_path, ahead="off")
-    engine.script = PrefixCache(on_cold=lambda: asyncio.sleep(0.1))
+    engine.script = CachingScript(on_cold=lambda: asyncio.sleep(0.1))
 
     @contextmanager
     def started(port=0):

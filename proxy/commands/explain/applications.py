@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from proxy.commands.explain.dry_run import DryRun
 from proxy.commands.explain.engine import RequestCost
-from proxy.commands.explain.report import FamilyReport, figures
+from proxy.commands.explain.report import ApplicationReport, figures
 from proxy.commands.explain.sizes import Sizes, tokens_by_part
 from proxy.prompt.parts import Scope
 from proxy.rewrite.learn.applications import Application
@@ -27,7 +27,7 @@ class ApplicationUsage:
     """The text, and the sizes of the rest."""
 
 
-class FamilyTally:
+class ApplicationTally:
     def __init__(self) -> None:
         self._usages: dict[Application, ApplicationUsage] = {}
 
@@ -38,7 +38,7 @@ class FamilyTally:
                 usage.costs.append((before, after))
                 usage.texts.append((text.head.text, sizes))
 
-    def reports(self, dry_run: DryRun) -> list[FamilyReport]:
+    def reports(self, dry_run: DryRun) -> list[ApplicationReport]:
         """The busiest comes first."""
         reports = [_report(own, usage, dry_run) for own, usage in self._usages.items() if _is_shown(own, usage)]
         return sorted(reports, key=lambda report: -report.requests)
@@ -49,12 +49,12 @@ def _is_shown(application: Application, usage: ApplicationUsage) -> bool:
     return bool(application.samples) and (is_template or not application.layout.in_message)
 
 
-def _report(application: Application, usage: ApplicationUsage, dry_run: DryRun) -> FamilyReport:
+def _report(application: Application, usage: ApplicationUsage, dry_run: DryRun) -> ApplicationReport:
     scope, layout, setup = usage.scope, application.layout, dry_run.setups[usage.scope]
     is_on = setup.options.mode != "off"
     policy, approvals = (setup.policy, setup.approvals(scope)) if is_on else (Policy(frozenset()), {})
     shown = view(scope, application, policy, approvals, setup.options.mode)
-    return FamilyReport(
+    return ApplicationReport(
         model=scope.model,
         role=shown.role,
         requests=len(usage.costs),
