@@ -134,6 +134,8 @@ class EngineInfo:
     """The server in front, if models are loaded on demand."""
     locked: bool = False
     """The engine lists its models only for a key that Warmfront does not hold, so an empty list means nothing."""
+    listing_interrupts: bool = False
+    """Asking for its models ends the stream that it is writing, as on llama-cpp-python. They never change."""
     shows_metrics: bool = False
     started: str = ""
     """Differs after each start of the engine, if it shows that."""

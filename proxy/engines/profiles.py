@@ -81,6 +81,8 @@ PROFILES: Mapping[EngineKind, Profile] = MappingProxyType(
 OLLAMA_RUNS_LLAMA_SERVER_FROM = (0, 30)
 OLLAMA_COUNTS_CACHED_FROM = (0, 33, 3)
 VLLM_RUST_FRONTEND = "vllm-frontend-rs"
+LLAMA_CPP_PYTHON_OWNER = "me"
+LLAMA_CPP_PYTHON_PATH = "/v1/engines/copilot-codex/completions"  # its 405 to a GET disturbs no stream
 TRANSIENT_ERRORS = (429, 500)
 LOCKED = (401, 403)
 START_TIME = re.compile(rb"^process_start_time_seconds ([\d.e+]+)", re.MULTILINE)
@@ -116,6 +118,8 @@ def named(entries: Any, field: str) -> dict[str, Json]:
 
 
 async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo | None) -> EngineInfo:
+    if previous and previous.listing_interrupts and (await _get(ask, LLAMA_CPP_PYTHON_PATH)).status == 405:
+        return previous
     listing = await _get(ask, "/v1/models")
     if previous and listing.status in TRANSIENT_ERRORS:
         return previous
@@ -131,7 +135,8 @@ async def _from_listing(ask: Ask, kind: EngineKind | None, previous: EngineInfo 
     if kind == "vllm":  # it goes on listing its models after its engine core has died
         await _get(ask, VLLM.health_path)
     models = models_of(kind, cards, await sglang_weights(ask) if kind == "sglang" and cards else "")
-    found = EngineInfo(PROFILES[kind], models, locked=listing.status in LOCKED)
+    interrupts = any(card.get("owned_by") == LLAMA_CPP_PYTHON_OWNER for card in cards.values())
+    found = EngineInfo(PROFILES[kind], models, locked=listing.status in LOCKED, listing_interrupts=interrupts)
     if kind == "llamacpp":
         return await _llamacpp(ask, found, cards, previous)
     if kind == "ollama":  # behind a gateway that passes only /v1

@@ -70,3 +70,21 @@ async def test_an_engine_that_serves_is_not_down_for_a_check_that_timed_out(engi
     assert upstream.up
     await upstream.check()
     assert not upstream.up
+
+
+async def test_llama_cpp_python_is_not_asked_for_its_models_again_since_that_ends_its_stream(engine):
+    engine.pages["/v1/models"] = listing("m", "me")
+    engine.statuses["/v1/engines/copilot-codex/completions"] = 405
+    upstream = watched(engine)
+    await upstream.check()
+    engine.pages_asked.clear()
+    await upstream.check()
+    assert (upstream.up, list(upstream.info.models), engine.pages_asked) == (True, ["m"], [])
+
+    engine.pages["/v1/models"] = listing("other", "vllm")  # another program has taken the port
+    engine.statuses["/v1/engines/copilot-codex/completions"] = 404
+    await upstream.check()
+    assert list(upstream.info.models) == ["other"]
+    engine.stop()
+    await upstream.check()
+    assert not upstream.up
