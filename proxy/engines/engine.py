@@ -48,7 +48,7 @@ class Engine:
         self.fault: Failure | None = None
         """The failure that marked it down, or None while it is up."""
         self.outages = 0
-        """Grows whenever it cannot be reached. It may then come back with other weights or settings."""
+        """Grows whenever it may have got other weights unseen: it was out of reach, or an unknown kind lost a model."""
         self._timeouts = timeouts
         self._failures = 0
         self._answered_at = self._checked_at = 0.0
@@ -149,6 +149,8 @@ class Engine:
         except Exception as error:  # an engine that describes itself oddly may still serve
             self._trip(Failure(502, EndReason.ENGINE_ERROR, f"Its probe failed with {type(error).__name__}."))
         else:
+            if known and known.profile.kind == "generic" and known.models.keys() - self.info.models.keys():
+                self.outages += 1
             self.probed, self.fault, self._failures = True, None, 0
             self._down.recover()
             if not descriptors.are_scarce():
@@ -160,7 +162,7 @@ class Engine:
             while True:
                 await self.check()
                 await asyncio.sleep(RECHECK_SECONDS * random.uniform(0.8, 1))
-                for _ in range(CHECK_SECONDS // RECHECK_SECONDS - 1):
+                for _ in range(round(CHECK_SECONDS / RECHECK_SECONDS) - 1):
                     if self.up:
                         await asyncio.sleep(RECHECK_SECONDS)
         finally:

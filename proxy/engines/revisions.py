@@ -38,11 +38,14 @@ async def read_revisions(ask: Ask, kind: EngineKind | None) -> EngineInfo:
         return found
     if kind == "llamacpp" and (found := await _llamacpp(ask)):
         return found
-    cards = named(object_of(listing or _admitted(await ask("/v1/models"))).get("data"), "id")
+    page = object_of(listing or _admitted(await ask("/v1/models")))
+    cards = named(page.get("data"), "id")
     models = models_of(kind, cards, await sglang_weights(ask) if kind == "sglang" and cards else "")
     if kind == "llamacpp" and len(cards) == 1 and "status" not in (card := next(iter(cards.values()))):
         return EngineInfo(LLAMACPP, any_name=ModelFacts(digest(repr([card["id"], card.get("meta")]))))
     any_name = next(iter(models.values()), None) if kind == "sglang" else None
+    if kind == "generic" and page:  # it may refuse a name that it does not list, or answer with whatever it has loaded
+        any_name = ModelFacts(digest(repr(sorted(cards))))
     return EngineInfo(PROFILES[kind], models, aliases_of(kind, cards), any_name)
 
 

@@ -1,5 +1,6 @@
 """A hit is what the engine would answer this caller now."""
 
+from functools import partial
 from time import monotonic
 
 import pytest
@@ -170,6 +171,46 @@ def test_a_changed_engine_gives_no_old_answer_though_only_the_caller_has_its_key
     wait()
     for send in (sender(CHAT, seed=1), sender(CHAT), sender(EMBEDDINGS)):  # the first is new, and looks under the old
         stored(send)
+
+
+def lists(engine, *names):
+    engine.pages["/v1/models"] = {"object": "list", "data": [{"id": name} for name in names]}
+
+
+def test_a_model_that_a_gateway_takes_from_a_key_gets_its_refusal(start_proxy, engine, wait):
+    engine.guard = wanting("authorization", "Bearer old")
+    proxy = start_proxy()
+    stored(lambda: proxy.chat(headers=OLD))
+    lists(engine)
+    engine.script = lambda call: call.refuse(403)
+    wait()
+    assert proxy.chat(headers=OLD).status_code == 403
+
+
+@pytest.mark.parametrize("name", ["m", "any name"])
+def test_a_server_that_ignores_the_name_gives_no_answer_of_the_model_that_it_had(proxy, engine, wait, name):
+    stored(lambda: proxy.chat(model=name))
+    lists(engine, "other")
+    wait()
+    assert [content_of(proxy.chat(model=name)) for _ in range(2)] == ["reply 2", "reply 2"]
+
+
+def test_nor_of_one_that_it_had_in_between(start_proxy, engine, wait, monkeypatch):
+    monkeypatch.setattr("proxy.engines.engine.RECHECK_SECONDS", 0.02)
+    monkeypatch.setattr("proxy.engines.engine.CHECK_SECONDS", 0.02)
+    proxy = start_proxy(admin_token="token")
+
+    def load(name):
+        lists(engine, name)
+        stats = partial(proxy.http.get, "/admin/stats", headers={"authorization": "Bearer token"})
+        eventually(lambda: stats().json()["upstreams"][0]["models"] == [name])
+        wait()
+
+    proxy.chat("First")
+    load("other")
+    assert content_of(proxy.chat()) == "reply 2"
+    load("m")
+    assert content_of(proxy.chat()) == "reply 3"
 
 
 def test_an_engine_that_was_down_starts_afresh(proxy, engine, wait):
