@@ -204,7 +204,6 @@ def test_a_refused_call_is_counted_and_soon_no_longer_sent(start, rounds, caplog
 def test_a_restarted_engine_reads_the_most_used_system_text(start, monkeypatch):
     monkeypatch.setattr("proxy.engines.engine.RECHECK_SECONDS", 0.05)
     monkeypatch.setattr("proxy.engines.engine.CHECK_SECONDS", 0.05)
-    monkeypatch.setattr("proxy.engines.engine.range", lambda _: (), raising=False)
     monkeypatch.setattr(service, "TICK_SECONDS", 0.01)
     model, proxy = start("vllm")
     chat = Chat(proxy).say(4)
