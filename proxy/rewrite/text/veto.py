@@ -12,13 +12,16 @@ REACH = 160  # characters on each side of a word that may be of its sentence
 PART_LENGTH = 16
 SHORT_WORD = 4  # letters; such a word may be of any language
 PROSE_WORDS = 8  # in a sentence whose language must be known
+LEAST_COMMON = 2  # different words, before a language counts as recognised
+SHORT_TEXT = 60  # words; in fewer, one will do
 KNOWN_SHARE = 0.6  # of the prose; terse sentences have no common word in any language
 COMMON_SHARE = 0.2  # of the words; text with more needs no look at each sentence
 UNKNOWN_LANGUAGE = "It has a language in which Warmfront cannot see whether it speaks of its own order."
 
 _ENGLISH = LANGUAGES["English"]
 _COMMON = {name: frozenset(language.common.split()) for name, language in LANGUAGES.items()}
-_ANY_COMMON = frozenset[str]().union(*_COMMON.values())
+_FREQUENT = {name: _COMMON[name].union(language.shared.split()) for name, language in LANGUAGES.items()}
+_ANY_FREQUENT = frozenset[str]().union(*_FREQUENT.values())
 _SCRIPTS = {name: re.compile(language.letters) for name, language in LANGUAGES.items() if language.letters}
 _BEYOND_LATIN = re.compile("[\u0370-\u1dff\u3040-\ud7ff]")
 # More than a name: three words, or a long run in a script without spaces.
@@ -59,7 +62,7 @@ def veto_of(text: str) -> Veto:
         distinct = set(words)
         if _has_foreign_sentence(chunk, distinct):
             return Veto(UNKNOWN_LANGUAGE, UNKNOWN_LANGUAGE)
-        sentences = _known_sentences(lower, words)
+        sentences = _known_sentences(lower, words, distinct)
         known, prose = known + sum(sentences), prose + len(sentences)
         for mention in _mentions(lower, distinct):
             reason = reason or mention.reason
@@ -110,7 +113,7 @@ def _sentence_around(chunk: str, start: int, end: int) -> str:
 
 def _languages(chunk: str, words: set[str]) -> list[Language]:
     """English always counts, since it is mixed into prompts of every language."""
-    names = [name for name, common in _COMMON.items() if name == "English" or not common.isdisjoint(words)]
+    names = [name for name, own in _FREQUENT.items() if name == "English" or not own.isdisjoint(words)]
     if not chunk.isascii() and _BEYOND_LATIN.search(chunk):
         names += [name for name, letters in _SCRIPTS.items() if letters.search(chunk)]
     if "Japanese" in names and "Chinese" in names:  # Japanese has Chinese letters too
@@ -131,20 +134,22 @@ def _has_foreign_sentence(chunk: str, words: set[str]) -> bool:
     foreign = {word.rstrip(".!?") for word in foreign}
     for sentence in map(str.split, _SENTENCE.findall(chunk.lower()) if foreign else ()):
         found = foreign.intersection(sentence)
-        if len(found) > 1 or (any(len(word) > SHORT_WORD for word in found) and _ANY_COMMON.isdisjoint(sentence)):
+        if len(found) > 1 or (any(len(word) > SHORT_WORD for word in found) and _ANY_FREQUENT.isdisjoint(sentence)):
             return True
     return False
 
 
-def _known_sentences(chunk: str, words: list[str]) -> list[bool]:
+def _known_sentences(chunk: str, words: list[str], distinct: set[str]) -> list[bool]:
     """For each sentence of prose, whether its language has a list. Short sentences alone are judged as one."""
-    if sum(map(_ANY_COMMON.__contains__, words)) >= COMMON_SHARE * len(words):
+    least = min(LEAST_COMMON, 1 + len(words) // SHORT_TEXT)
+    known = frozenset[str]().union(*(_FREQUENT[name] for name, own in _COMMON.items() if len(own & distinct) >= least))
+    if sum(map(known.__contains__, words)) >= COMMON_SHARE * len(words):
         return [True] * (len(words) // (2 * PROSE_WORDS))
     prose = [sentence for sentence in _SENTENCE.findall(chunk) if sentence.count(" ") >= PROSE_WORDS - 1]
-    return list(map(_is_known, prose or [chunk] * (len(words) > PROSE_WORDS)))
+    return [_is_known(sentence, known) for sentence in prose or [chunk] * (len(words) > PROSE_WORDS)]
 
 
-def _is_known(sentence: str) -> bool:
-    if not _ANY_COMMON.isdisjoint(sentence.split()):
+def _is_known(sentence: str, known: frozenset[str]) -> bool:
+    if not known.isdisjoint(sentence.split()):
         return True
     return not sentence.isascii() and any(letters.search(sentence) for letters in _SCRIPTS.values())
