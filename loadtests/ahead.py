@@ -81,13 +81,13 @@ def converse(client: openai.OpenAI, chat: Chat, pause: float) -> list[float]:
 
 def only_new_message(engine: openai.OpenAI, request: Messages) -> float:
     """The time to first token straight from the engine, when it holds all that comes before the last message."""
-    ask(engine, [*request[:-1], message("user", ".")], 1)
+    ask(engine, [*request[:-1], message("user", ".")], 2)
     return ask(engine, request, 2)[0]
 
 
 @contextmanager
-def warmfront(upstream: str, ahead: str, *flags: str) -> Iterator[str]:
-    with processes.warmfront("--upstream", upstream, *flags, ahead=ahead) as proxy:
+def warmfront(upstream: str, ahead: str, *flags: str, mode: str = "system-only") -> Iterator[str]:
+    with processes.warmfront("--upstream", upstream, *flags, ahead=ahead, rewrite={"mode": mode}) as proxy:
         yield proxy.url
 
 
@@ -105,7 +105,8 @@ def turns(upstream: str, options: argparse.Namespace) -> bool:
     ratios = []
     for kind in options.kinds:
         chat = Chat(kind, prose.system_prompt(random.Random(), 400), [])
-        with warmfront(upstream, options.ahead) as url:
+        mode = "full" if kind == "clock" else "system-only"  # a clock leaves the system role only with approval
+        with warmfront(upstream, options.ahead, mode=mode) as url:
             times, work = converse(client_of(url), chat, options.pause), counts(url)
         last = range(TURNS - MEASURED, TURNS)
         least = median(only_new_message(client_of(upstream), chat.request(turn, tuned=True)) for turn in last)

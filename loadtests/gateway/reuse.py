@@ -47,20 +47,21 @@ async def converse(
 
 
 @contextmanager
-def gateway() -> Iterator[tuple[list[Server], list[Server], Server]]:
+def gateway(mode: str) -> Iterator[tuple[list[Server], list[Server], Server]]:
     """The engines, two replicas, and a Warmfront that has only the first engine."""
     with ExitStack() as stack:
         store = stack.enter_context(redis())
         engines = [stack.enter_context(processes.engine()) for _ in range(ENGINES)]
-        warmfront = partial(processes.warmfront, redis=store, ahead="off")  # the engines would count it as reuse
+        # The engines would count reading ahead as reuse.
+        warmfront = partial(processes.warmfront, redis=store, ahead="off", rewrite={"mode": mode})
         replicas = [stack.enter_context(warmfront(engines)) for _ in range(2)]
         yield engines, replicas, stack.enter_context(warmfront(engines[:1]))
 
 
-async def compare(workloads: Sequence[Workload], clients: int) -> dict[str, bool]:
+async def measure(workloads: Sequence[Workload], clients: int, mode: str) -> list[tuple[Result, Result]]:
+    """Prints a row for each workload. Returns each routed result after that of the one large engine."""
     routed: list[tuple[Result, Result]] = []
-    print("| workload | one large engine | round robin | one replica | busiest | two replicas | busiest |")
-    with gateway() as (engines, replicas, lone):
+    with gateway(mode) as (engines, replicas, lone):
         in_turn = itertools.cycle(engine.port for engine in engines).__next__
         either = partial(random.Random(0).choice, [replica.port for replica in replicas])
         for number, workload in enumerate(workloads):
@@ -74,6 +75,15 @@ async def compare(workloads: Sequence[Workload], clients: int) -> dict[str, bool
             cells = [f"{single.reuse:.1f}", f"{round_robin.reuse:.1f}"]
             cells += [f"{result.reuse:.1f} | {result.imbalance:.2f}" for result in (one, two)]
             print(f"| {workload.name} | {' | '.join(cells)} |", flush=True)
+    return routed
+
+
+async def compare(workloads: Sequence[Workload], clients: int) -> dict[str, bool]:
+    print("| workload | one large engine | round robin | one replica | busiest | two replicas | busiest |")
+    routed = []
+    for mode, clock in (("system-only", False), ("full", True)):  # a clock leaves the system role only with approval
+        if own := [workload for workload in workloads if workload.clock == clock]:
+            routed += await measure(own, clients, mode)
     return {
         f"within {MAX_POINTS_LOST} points": all(best.reuse - ours.reuse <= MAX_POINTS_LOST for best, ours in routed),
         f"at most {MAX_IMBALANCE} times the mean load": all(ours.imbalance <= MAX_IMBALANCE for _, ours in routed),

@@ -33,10 +33,11 @@ SMALL_BOUNDS = {
     "proxy.rewrite.documents.MAX_PARAGRAPHS": 256,
     "proxy.rewrite.documents.MAX_SEQUENCES": 64,
     "proxy.rewrite.learn.reviewer.MAX_TENANTS": 64,
-    "proxy.engines.prefix_cache.MEMORY": 200_000,
+    "proxy.savings.comparison.MEMORY": 200_000,
     "proxy.tokens.overflow.MAX_REMEMBERED": 64,
     "proxy.tokens.prediction.MAX_SCOPES": 64,
     "proxy.engines.routing.LOCAL_BYTES": 200_000,
+    "proxy.engines.route_keys.MAX_REMEMBERED": 16,
 }
 
 
