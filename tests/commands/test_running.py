@@ -1,7 +1,10 @@
 """The commands beside a Warmfront that runs, or that does not."""
 
 import os
+import re
 import subprocess
+import sys
+from pathlib import Path
 
 from scripts.testbed.servers import free_port
 from testkit.commands import warmfront
@@ -33,3 +36,10 @@ def test_a_report_survives_an_output_that_cannot_encode_a_prompt():
     env = os.environ | {"PYTHONIOENCODING": "cp1252"}
     result = subprocess.run(python("proxy", "explain", "-"), input=log.encode(), capture_output=True, env=env)
     assert (result.returncode, result.stdout.splitlines()[0]) == (0, rb"Model: \u6a21\u578b")
+
+
+def test_the_manuals_example_of_explain_runs_in_a_plain_shell():
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
+    example = re.search(r"(?ms)^rules=.*?warmfront explain -$", page)[0].replace("warmfront", '"$0" -m proxy')
+    result = subprocess.run(["sh", "-c", example, sys.executable], capture_output=True, text=True)
+    assert "changing, goes to the end of the system text" in result.stdout, result.stderr
