@@ -1,6 +1,7 @@
 """Flags or refuses prompts that are longer than the model's context."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Hashable
 from contextlib import suppress
@@ -22,11 +23,14 @@ from proxy.tokens.ids import ID_BYTES
 if TYPE_CHECKING:
     from proxy.tokens.tokenizer import Tokenizer
 
+logger = logging.getLogger("warmfront")
+
 ESTIMATE_MARGIN = 1.25
 PROBE_FROM_BYTES = 1024
 PROBE_SECONDS = 0.25
 RELOADED_SECONDS = 1
 FRESH_SECONDS = 15
+WARN_AGAIN_SECONDS = 3600
 MAX_REMEMBERED = 1024
 # By how much two templates for one tokenizer may differ, in tokens.
 PREAMBLE_TOKENS = 100
@@ -44,6 +48,7 @@ class Overflow:
         self._confirmed: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
         """By model and request shape: True if the engine's last count equalled the tokenizer's."""
         self._contradicted: LRUCache[Hashable, bool] = LRUCache(MAX_REMEMBERED)
+        self._warned: TTLCache[Hashable, bool] = TTLCache(MAX_REMEMBERED, WARN_AGAIN_SECONDS)
 
     def limit(self, engine_call: EngineCall) -> int | None:
         return self._current_limit(engine_call) or engine_call.model.facts.context_length
@@ -117,7 +122,16 @@ class Overflow:
         if not (exact or was_cut) and not (plausible and tokens > limit * ESTIMATE_MARGIN):
             return None
         self._count.labels(engine_call.model.label, "flagged").inc()
+        if engine_call.model.info.profile.cuts_long_prompts:
+            self._warn(engine_call.model.label, limit)
         return f"tokens={tokens}, limit={limit}" + ("" if exact else ", estimated")
+
+    def _warn(self, model: str, limit: int) -> None:
+        """Few clients show the header, and a stream's may have left before the cut was seen."""
+        if (model, limit) not in self._warned:
+            self._warned[model, limit] = True
+            advice = "Raise OLLAMA_CONTEXT_LENGTH, or the request's num_ctx."
+            logger.warning("Ollama has cut a prompt for %s to its context of %d tokens. %s", model, limit, advice)
 
     def compare(self, engine_call: EngineCall, tokenized: Tokenized, reported: int) -> None:
         """Compares the engine's token count with the tokenizer's, and records whether the tokenizer can be trusted."""

@@ -58,6 +58,13 @@ def test_a_stream_is_flagged_by_its_digits_or_by_the_count_of_an_earlier_turn(pr
     assert HEADER in proxy.chat(messages=turns(CHINESE) + turns("More")[1:], stream=True).headers
 
 
+def test_a_cut_that_a_streams_headers_miss_is_logged_once(proxy, engine, caplog):
+    answering(engine, prompt=24)
+    for _ in range(2):
+        proxy.chat(messages=turns(CHINESE), stream=True)
+        assert caplog.text.count("Ollama has cut a prompt for m:latest to its context of 2048 tokens.") == 1
+
+
 def test_the_context_is_the_one_that_the_request_loaded(start_proxy, engine):
     pose_as_ollama(engine, context=8192)
     answering(engine, prompt=24)
