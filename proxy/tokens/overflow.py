@@ -131,7 +131,7 @@ class Overflow:
         if (model, limit) not in self._warned:
             self._warned[model, limit] = True
             advice = "Raise OLLAMA_CONTEXT_LENGTH, or the request's num_ctx."
-            logger.warning("Ollama has cut a prompt for %s to its context of %d tokens. %s", model, limit, advice)
+            logger.warning("Ollama seems to have cut a prompt for %s to %d tokens. %s", model, limit, advice)
 
     def compare(self, engine_call: EngineCall, tokenized: Tokenized, reported: int) -> None:
         """Compares the engine's token count with the tokenizer's, and records whether the tokenizer can be trusted."""

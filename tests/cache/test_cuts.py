@@ -62,7 +62,7 @@ def test_a_cut_that_a_streams_headers_miss_is_logged_once(proxy, engine, caplog)
     answering(engine, prompt=24)
     for _ in range(2):
         proxy.chat(messages=turns(CHINESE), stream=True)
-        assert caplog.text.count("Ollama has cut a prompt for m:latest to its context of 2048 tokens.") == 1
+        assert caplog.text.count("Ollama seems to have cut a prompt for m:latest to 2048 tokens.") == 1
 
 
 def test_the_context_is_the_one_that_the_request_loaded(start_proxy, engine):
