@@ -14,8 +14,8 @@ SHAPES = {
 }
 
 
-def work(shape, sections):
-    text, front, done = handbook([f"{THINGS[at % 11]} {at}" for at in range(sections)]), Front(IN_PLACE), 0
+def calls_for(requests):
+    front, done = Front(IN_PLACE), 0
 
     def count(frame, event, _):
         nonlocal done
@@ -23,13 +23,30 @@ def work(shape, sections):
 
     sys.setprofile(count)
     try:
-        for number in range(2):
-            front.send(chat(shape(text, number), f"Hello, member {number} here."))
+        for request in requests:
+            front.send(request)
     finally:
         sys.setprofile(None)
     return done
 
 
+def sections(count):
+    return handbook([f"{THINGS[at % 11]} {at}" for at in range(count)])
+
+
+def work(shape, count):
+    return calls_for([chat(shape(sections(count), number), f"Hello, member {number} here.") for number in range(2)])
+
+
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES.keys())
 def test_four_times_the_text_takes_at_most_about_four_times_the_work(shape):
+    work(shape, 10)  # the first review in a process compiles its patterns
     assert work(shape, 200) < 4.5 * work(shape, 50)
+
+
+def test_a_user_message_of_a_megabyte_takes_no_more_work_than_a_short_one():
+    def asking(text):
+        return calls_for([chat(None, f"Ticket: {number}\n\n{text}") for number in range(3)])
+
+    short = sections(20)
+    assert asking(short * (1_400_000 // len(short))) <= asking(short)
