@@ -4,7 +4,6 @@ python -m loadtests.rewriting
 """
 
 import argparse
-import random
 import sys
 import time
 import tracemalloc
@@ -17,7 +16,6 @@ from proxy.prompt.template import TemplateShape
 from proxy.rewrite.planner import Planner
 from proxy.rewrite.policy import policy_for
 
-SIZES = (100_000, 1_000_000)
 REQUESTS = 4
 MOST_GROWTH = 15  # for ten times the size
 
@@ -34,7 +32,7 @@ def chat(system: str, user: str, tools: list[Json] | None = None) -> Json:
 
 
 def system_text(size: int, number: int) -> Json:
-    return chat(f"Depot: {number}\n\n{rules(size)}", f"Question {number}")
+    return chat(f"Depot: {number}\n\n# Rules\n{rules(size)}", f"Question {number}")
 
 
 def user_message(size: int, number: int) -> Json:
@@ -48,7 +46,9 @@ def tools(size: int, number: int) -> Json:
 
 
 def documents(size: int, number: int) -> Json:
-    order = random.Random(number).sample(range(size // 5000), size // 5000)
+    """Every second request ends with the first half of the documents that the one before it had."""
+    half = size // 10_000
+    order = [run * half + n for run in (2 * number, 2 * number + 1 - 3 * (number % 2)) for n in range(half)]
     passages = [
         f'<doc id="{n}">\n' + "\n".join(f"Lock {n} of canal {k} opens at dawn." for k in range(140)) + "\n</doc>"
         for n in order
@@ -87,13 +87,14 @@ def measure(shape: Shape, size: int) -> tuple[float, int]:
 
 def main() -> int:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
-    print("| part | CPU at 100 kB | at 1 MB | times | memory at 100 kB | at 1 MB | times |\n" + "|---" * 7 + "|")
+    print("| part | size | CPU at a tenth | CPU | times | memory at a tenth | memory | times |\n" + "|---" * 8 + "|")
     worst = 0.0
-    for shape in (system_text, user_message, tools, documents):
-        (cpu, memory), (more_cpu, more_memory) = (measure(shape, size) for size in SIZES)
+    # A user message of over 64,000 characters is not rearranged.
+    for shape, size in {system_text: 1_000_000, user_message: 60_000, tools: 1_000_000, documents: 1_000_000}.items():
+        (cpu, memory), (more_cpu, more_memory) = measure(shape, size // 10), measure(shape, size)
         times = f"{cpu * 1000:.0f} ms | {more_cpu * 1000:.0f} ms | {more_cpu / cpu:.1f}"
         sizes = f"{memory / 1e6:.1f} MB | {more_memory / 1e6:.1f} MB | {more_memory / memory:.1f}"
-        print(f"| {shape.__name__.replace('_', ' ')} | {times} | {sizes} |", flush=True)
+        print(f"| {shape.__name__.replace('_', ' ')} | {size // 1000} kB | {times} | {sizes} |", flush=True)
         worst = max(worst, more_cpu / cpu, more_memory / memory)
     return int(worst > MOST_GROWTH)
 
