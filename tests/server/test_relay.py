@@ -263,7 +263,7 @@ def test_proxy_variables_are_not_obeyed(start_command, engine):
 
 
 def test_a_rewritten_request_that_is_refused_goes_again_as_it_came(proxy, engine):
-    rules = "".join(f"Rule {number} of the harbour office applies to every vessel.\n" for number in range(60))
+    rules = "".join(f"Tell the crew that you have a berth for them at pier {number}.\n" for number in range(60))
 
     def ask(second):
         system = {
