@@ -80,8 +80,7 @@ LANGUAGES = {
         everyday="above all, above average, below (?:average|zero|freezing), in order to, "
         "the following (?:day|week|month|year|morning)s?, by following, when following, before you, after you, "
         "one step after another",
-        order=""
-        r"in (?!the order[.,;])(?:the |this |that |their )?(?:same |given |exact |listed |\w+ing "
+        order=r"in (?!the order[.,;])(?:the |this |that |their )?(?:same |given |exact |listed |\w+ing "
         r"|\w+al )?(?:order|sequence)(?= (?:of|given|listed|shown|in which|they|that|from|until|and)\b|[.,;:\n]), "
         "order (?:in which|matters|given|listed|shown), "
         "order of (?:preference|priority|precedence|importance|cost|price|the), one after (?:another|the other), "

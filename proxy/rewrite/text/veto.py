@@ -13,7 +13,7 @@ PART_LENGTH = 16
 SHORT_WORD = 4  # letters; such a word may be of any language
 PROSE_WORDS = 8  # in a sentence whose language must be known
 LEAST_COMMON = 2  # different words, before a language counts as recognised
-SHORT_TEXT = 60  # words; in fewer, one will do
+SHORT_TEXT = 50  # different words; among fewer, one will do
 KNOWN_SHARE = 0.6  # of the prose; terse sentences have no common word in any language
 COMMON_SHARE = 0.2  # of the words; text with more needs no look at each sentence
 UNKNOWN_LANGUAGE = "It has a language in which Warmfront cannot see whether it speaks of its own order."
@@ -141,7 +141,7 @@ def _has_foreign_sentence(chunk: str, words: set[str]) -> bool:
 
 def _known_sentences(chunk: str, words: list[str], distinct: set[str]) -> list[bool]:
     """For each sentence of prose, whether its language has a list. Short sentences alone are judged as one."""
-    least = min(LEAST_COMMON, 1 + len(words) // SHORT_TEXT)
+    least = min(LEAST_COMMON, 1 + len(distinct) // SHORT_TEXT)
     known = frozenset[str]().union(*(_FREQUENT[name] for name, own in _COMMON.items() if len(own & distinct) >= least))
     if sum(map(known.__contains__, words)) >= COMMON_SHARE * len(words):
         return [True] * (len(words) // (2 * PROSE_WORDS))
