@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from proxy.ahead.backlog import Backlog, Job
 from proxy.ahead.checkpoints import Checkpoint
+from proxy.ahead.exchange import without_reasoning
 from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.positions import first, line_start, rendered_before
 from proxy.ahead.predict import LIFETIME
@@ -79,13 +80,13 @@ class Reader:
         usage: Usage,
         on_checked: Callable[[bool], None],
         *,
-        is_raw: bool = True,
+        is_exact: bool = True,
     ) -> Held:
         """A call has read these parts."""
-        if self.latest_call and self.latest_call.comes_before(parts) and usage.cached is not None:
-            self.latest_call.check_call(self.engine.info.profile, usage.cached)
+        if self.latest_call and (call := self.latest_call.before(parts)) and usage.cached is not None:
+            call.check_call(self.engine.info.profile, usage.cached)
         held, _ = cache.insert(parts, sender, filler=min(self.engine.info.profile.checkpoints))
-        self.latest_call = LatestCall(cache, held, usage.prompt, is_raw, on_checked) if usage.prompt else None
+        self.latest_call = LatestCall(cache, held, usage.prompt, is_exact, on_checked) if usage.prompt else None
         return held
 
     # Before a request
@@ -153,18 +154,32 @@ class Reader:
 
     async def compare_renderings(self, job: Job) -> None:
         """A template may render old turns anew once a message of the user follows. The messages do not show that."""
-        exchange = job.prediction.exchange
         if not (rendering := await self._rendering(job)):
             return
-        before = await self._render(job, exchange.forwarded_request)
-        if is_converted(exchange.dialect) and exchange.usage.prompt:
+        if not (before := await self._rendering_read(job)):
+            job.rendering = b""
+            if is_converted(dialect := job.prediction.exchange.dialect):  # the engine converts it in another way
+                self.raw.count_reuse(dialect, was_reused=False)
+        elif (same := common_length(before, rendering)) < len(before):
+            job.rendered_anew = len(rendering) - same
+
+    async def _rendering_read(self, job: Job) -> bytes:
+        """Of the request that the job follows. Empty if the engine counted other tokens for that request.
+
+        A gateway in between may edit requests. Mostly it leaves out old reasoning, which is in no API's standard.
+        """
+        exchange = job.prediction.exchange
+        sent, dialect = exchange.forwarded_request, exchange.dialect
+        for request in sent, {**sent, **dialect.with_history(sent, without_reasoning(dialect.history(sent)))}:
+            rendering = await self._render(job, request)
             with suppress(Unavailable):
                 async with self.queue.turn(self.work(RENDERING, job.model, Priority.AT_ONCE, job.parsed)) as turn:
-                    if await self.raw.count(turn, before) not in (None, exchange.usage.prompt):
-                        job.rendering = b""  # the engine converts it in another way
-                        self.raw.count_reuse(exchange.dialect, was_reused=False)
-        if job.rendering and (same := common_length(before, rendering)) < len(before):
-            job.rendered_anew = len(rendering) - same
+                    if not exchange.usage.prompt or await self.raw.count(turn, rendering) in (
+                        None,
+                        exchange.usage.prompt,
+                    ):
+                        return rendering
+        return b""
 
     async def read(self, job: Job, *, on_any_server: bool) -> None:
         """Read the job once the engine is idle. Returns as soon as it has other work."""
@@ -258,7 +273,7 @@ class Reader:
         usage = dialect.usage(decode_object(response.body) or {})
         read = Read(usage if self.engine.info.profile.reports_cached_tokens else Usage(), seconds)
         score, size = job.prediction.score, job.size - need.ready
-        held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_reuse, is_raw=False)
+        held = self._record(cache, job.prefix.parts, job.sender, read.usage, score.count_reuse, is_exact=False)
         return self.backlog.advance(job, held, size, self._count(job, cache, size, read))
 
     def _needs(self, job: Job, ready: int, size: int) -> Needs:

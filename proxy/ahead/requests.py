@@ -71,8 +71,7 @@ class OpenRequests:
                 await reader.park(work)
             if chosen := self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient):
                 tokens = await reader.place(request, parts, chosen, work, label)
-        if reader.latest_call and reader.latest_call.comes_before(parts):
-            sent.after = reader.latest_call
+        sent.after = reader.latest_call and reader.latest_call.before(parts)
         return tokens
 
     def answering(self, parsed: ParsedRequest) -> None:

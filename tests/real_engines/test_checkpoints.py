@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 from contextlib import ExitStack
 from functools import cache
 
@@ -13,6 +14,7 @@ from proxy.commands.check import prefix_cache
 from scripts.testbed import engines, standins
 from testkit import prose
 from testkit.commands import warmfront
+from testkit.engine import PROBE_PATHS
 from testkit.proxy import content_of
 from testkit.serving import eventually
 
@@ -110,17 +112,41 @@ def test_a_batch_without_pauses_reads_its_fixed_prefix_once(standin, start_proxy
     assert proxy.metric("effect_tokens_total", effect="saved") < 1.1 * sum(read[0] - one for one in read) + 300
 
 
-def test_a_run_of_tool_calls_that_the_template_strips_is_read_in_the_pause(standin, start_proxy):
-    proxy = start_proxy(upstream=standin("recurrent").url, ahead="auto")
-    messages = [{"role": "system", "content": text("run", 1000)}, {"role": "user", "content": "Read the files."}]
+def run_of_tool_calls(proxy, seed):
+    """Returns the next request's messages."""
+    messages = [{"role": "system", "content": text(seed, 1000)}, {"role": "user", "content": "Read the files."}]
     for step in range(3):
         call = {"id": str(step), "type": "function", "function": {"name": "read", "arguments": "{}"}}
         messages.append({"role": "assistant", "content": "", "reasoning_content": "Go on.", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": str(step), "content": text(step, 600)})
     answer = content_of(proxy.chat(messages=messages, **writing(" sea", 5)))
+    return [*messages, {"role": "assistant", "content": answer}, {"role": "user", "content": "Thank you."}]
+
+
+def test_a_run_of_tool_calls_that_the_template_strips_is_read_in_the_pause(standin, start_proxy):
+    proxy = start_proxy(upstream=standin("recurrent").url, ahead="auto")
+    messages = run_of_tool_calls(proxy, "run")
     eventually(lambda: proxy.metric("ahead_tokens_total") > 350, 30)
-    messages += [{"role": "assistant", "content": answer}, {"role": "user", "content": "Thank you."}]
     assert proxy.chat(messages=messages, **writing(" sky", 2)).json()["timings"]["prompt_n"] < 30
+
+
+def test_nothing_is_read_from_a_rendering_that_a_gateway_has_made_false(standin, engine, start_proxy):
+    async def edit_and_forward(call):
+        body = call.body
+        if call.path == "/v1/chat/completions":
+            body = body.replace(b'"reasoning_content"', b'"unread"').replace(b'"read"', b'"read_a_whole_file"')
+        async with httpx.AsyncClient(base_url=url, trust_env=False) as client:
+            response = await client.request(call.method, call.path, content=body)
+        await call.respond(response.content, response.status_code)
+
+    url = standin("recurrent").url
+    engine.script = engine.renderer = edit_and_forward
+    engine.pages = dict.fromkeys(PROBE_PATHS, edit_and_forward)
+    messages = run_of_tool_calls(proxy := start_proxy(ahead="auto"), "gateway")
+    eventually(lambda: [call.path for call in engine.calls].count("/tokenize") == 2)
+    time.sleep(0.5)  # in which a call would start
+    assert proxy.chat(messages=messages, **writing(" sky", 2)).json()["timings"]["prompt_n"] < 30
+    assert proxy.metric("ahead_tokens_total") == 0
 
 
 def test_a_conversation_outlasts_a_request_for_its_title(standin, start_proxy):
