@@ -14,7 +14,7 @@ from proxy.conversations.linking import Conversations, Link
 from proxy.dialects.registry import CHAT, DIALECTS, OLLAMA_CHAT
 from proxy.engines.pacing import BUDGET_SECONDS, Budget
 from proxy.engines.prefix_cache import as_read
-from proxy.prompt.parts import AddContext, InsertSystem, Rewrite, Scope, Turn
+from proxy.prompt.parts import AddContext, InsertSystem, Prompt, Rewrite, Scope, Tail, Turn
 from proxy.prompt.prefixes import common_size, size_of
 from proxy.prompt.template import LateSystem, TemplateShape
 from testkit import prose
@@ -265,9 +265,11 @@ def test_many_messages_without_an_answer_are_not_compared_each_with_each():
             next(comparisons)
             return str.__eq__(self, other)
 
-    def said():
-        return [Turn("user", Counted(f"Line {number}")) for number in range(300)]
+    def said(*after):
+        return Prompt((), (), [*(Turn("user", Counted(f"Line {number}")) for number in range(300)), *after], Tail.USER)
 
-    comparisons = count()
-    Habits()._learn_last_turn(said(), said())
-    assert next(comparisons) < 1000
+    comparisons, request = count(), {"messages": [message("user", turn.text) for turn in said().turns]}
+    answers = answer_forms(CHAT, request, completion("Yes."))
+    exchange = Exchange(SCOPE, CHAT, request, said(), request, said(), Link(0, 0), answers)
+    Habits().learn(exchange, said(Turn("assistant", "Yes."), Turn("user", "Go on.")))
+    assert 300 <= next(comparisons) < 3000
