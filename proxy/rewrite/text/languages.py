@@ -202,7 +202,7 @@ LANGUAGES = {
         "|[ao]s outr[ao]s",
         common="você não uma um com em são sua às pelo pela tudo até mais tem já sem quando à também muito isso "
         "qualquer depois ainda há",
-        shared="os seu ao é dos das da desta deste pode",
+        shared="os seu ao é dos das da desta deste pode para por ou está",
     ),
     "Italian": Language(
         everyday="giorno seguente, settimana seguente, soprattutto",

@@ -12,14 +12,14 @@ REACH = 160  # characters on each side of a word that may be of its sentence
 PART_LENGTH = 16
 SHORT_WORD = 4  # letters; such a word may be of any language
 PROSE_WORDS = 8  # in a sentence whose language must be known
-LEAST_COMMON = 2  # different words, before a language counts as recognised
-SHORT_TEXT = 50  # different words; among fewer, one will do
+LEAST_COMMON = 2  # different words of its own, before those that a language shares count too
 KNOWN_SHARE = 0.6  # of the prose; terse sentences have no common word in any language
 COMMON_SHARE = 0.2  # of the words; text with more needs no look at each sentence
 UNKNOWN_LANGUAGE = "It has a language in which Warmfront cannot see whether it speaks of its own order."
 
 _ENGLISH = LANGUAGES["English"]
 _COMMON = {name: frozenset(language.common.split()) for name, language in LANGUAGES.items()}
+_ANY_COMMON = frozenset[str]().union(*_COMMON.values())
 _FREQUENT = {name: _COMMON[name].union(language.shared.split()) for name, language in LANGUAGES.items()}
 _ANY_FREQUENT = frozenset[str]().union(*_FREQUENT.values())
 _SCRIPTS = {name: re.compile(language.letters) for name, language in LANGUAGES.items() if language.letters}
@@ -141,8 +141,8 @@ def _has_foreign_sentence(chunk: str, words: set[str]) -> bool:
 
 def _known_sentences(chunk: str, words: list[str], distinct: set[str]) -> list[bool]:
     """For each sentence of prose, whether its language has a list. Short sentences alone are judged as one."""
-    least = min(LEAST_COMMON, 1 + len(distinct) // SHORT_TEXT)
-    known = frozenset[str]().union(*(_FREQUENT[name] for name, own in _COMMON.items() if len(own & distinct) >= least))
+    recognised = (_FREQUENT[name] for name, own in _COMMON.items() if len(own & distinct) >= LEAST_COMMON)
+    known = _ANY_COMMON.union(*recognised)
     if sum(map(known.__contains__, words)) >= COMMON_SHARE * len(words):
         return [True] * (len(words) // (2 * PROSE_WORDS))
     prose = [sentence for sentence in _SENTENCE.findall(chunk) if sentence.count(" ") >= PROSE_WORDS - 1]

@@ -166,6 +166,13 @@ def test_a_language_that_only_resembles_a_listed_one_is_a_veto(text):
     assert veto_of(text) == veto_of(f"{text}\n\n" * 6) == Veto(UNKNOWN_LANGUAGE, UNKNOWN_LANGUAGE)
 
 
+@pytest.mark.parametrize(
+    "line", ["Shelf {} of the library is closed to visitors.", "Réponds en une phrase à la question {}."]
+)
+def test_a_text_with_few_different_words_is_no_veto(line):
+    assert veto_of("\n".join(map(line.format, range(60)))) == Veto()
+
+
 def test_a_position_in_the_text_leaves_the_tools_free():
     assert veto_of(RULES + "Nothing below this line is ours.") == Veto(
         'It may speak of its own order or positions: it says "below".'
