@@ -145,7 +145,7 @@ LANGUAGES = {
         topics=r"diese[rsm]? (?:nachricht|prompt|text)\w*|abschnitt\w*|absatz|vorrang|widerspr\w+|konflikt\w*|gewinnt"
         r"|überschreib\w+|genannte?\w?|aufgeführt\w*|aufgelistet|gezeigt\w*|regeln?|anweisung\w*|vertrauen\w*"
         r"|beispiele?|echte?|trenn(?:strich|linie)\w*|geht vor|kollid\w+|stehende?\w?|vorgaben?|muster|maßgeblich\w*"
-        "|übrigen|weiteren",
+        "|übrigen",
         common="und nicht ist das eine einen mit für auf sie bist dem wenn oder zu von sind werden vom bei gilt "
         "alles wird kann keine im aus des",
         shared="die ein der nach nur",
@@ -169,7 +169,7 @@ LANGUAGES = {
         shared="et pas ne ou au qui les le du cas",
     ),
     "Spanish": Language(
-        everyday=r"día siguiente, mes siguiente, semana siguiente, debajo de \d+, encima de (?:\d+|todo)",
+        everyday=r"día (?:siguiente|anterior), mes siguiente, semana siguiente, debajo de \d+, encima de (?:\d+|todo)",
         order=r"en (?:el |ese |este )?orden, por orden, el orden, ordenad\w+, de (?:la |el )?(?:más|menos) \w+ a, "
         r"del (?:más|menos) \w+ al, de (?:menor|mayor) a, un[oa] tras otr[oa], ascendente, descendente, creciente, "
         "la (?:últim|primer)a(?=[.,;]), el (?:últim|primer)o(?=[.,;])",
@@ -181,14 +181,14 @@ LANGUAGES = {
         parts="partes?|bloques?|líneas?|normas?|texto|lista|frase|punto|herramientas?|guiones|raya|título|encabezado",
         topics=r"este (?:mensaje|prompt|texto)|secci[oó]n\w*|párrafos?|apartados?|prevalec\w+|gana|manda|prioridad"
         r"|conflicto|contradi\w+|listad[ao]s|enumerad\w+|aparec\w+|más barat\w+|reglas?|instrucci\w+|dich[oa]s?"
-        r"|mostrad\w+|citad\w+|escrit[oa]s?|fia(?:r|bles?)|confiables?|ejemplos|anula\w*|vienen?|choca\w*|discrep\w+"
+        r"|mostrad\w+|citad\w+|escrit[oa]s?|fia(?:r|bles?)|confiables?|ejemplos|anulan?|vienen?|choca\w*|discrep\w+"
         r"|real(?:es)?|fictici\w+|normas|figura\w*|l[ao]s demás",
         common="y los las eres cuando sus muy pero usted sin hay esté puede puedes tiene más esto también hasta ya "
         "cualquier hacer siempre después aunque",
         shared="con para por nunca su lo el del es una está",
     ),
     "Portuguese": Language(
-        everyday=r"dia seguinte, mês seguinte, semana seguinte, acima de (?:\d+|tudo), abaixo de \d+",
+        everyday=r"dia (?:seguinte|anterior), mês seguinte, semana seguinte, acima de (?:\d+|tudo), abaixo de \d+",
         order=r"ordem, ordenad\w+, d[ao] (?:mais|menos) \w+ (?:para|ao?|à), crescente, decrescente, "
         "a (?:últim|primeir)a(?=[.,;]), o (?:últim|primeir)o(?=[.,;])",
         positions=r"acima, abaixo, em ?(?:cima|baixo), topo, adiante, daqui, que (?:se )?segu\w+<no colon>, "
@@ -198,7 +198,7 @@ LANGUAGES = {
         parts="partes?|blocos?|linhas?|texto|lista|frase|ponto|ferramentas?|traços|título",
         topics=r"d?est[ae] (?:mensagem|prompt|texto)|sec?ç(?:ão|ões)|parágrafos?|prevalec\w+|vale [ao]|vence"
         r"|prioridade|conflito|contradi\w+|listad\w+|aparec\w+|mais barat\w+|regras?|instruç\w+|mostrad\w+|citad\w+"
-        r"|escrit[oa]s?|confiáve\w+|exemplos|anula\w*|v[eê]m|vier|colid\w+|diverg\w+|real|reais|fictíci\w+|normas"
+        r"|escrit[oa]s?|confiáve\w+|exemplos|anulam?|v[eê]m|vier|colid\w+|diverg\w+|real|reais|fictíci\w+|normas"
         "|[ao]s outr[ao]s",
         common="você não uma um com em são sua às pelo pela tudo até mais tem já sem quando à também muito isso "
         "qualquer depois ainda há",

@@ -127,6 +127,7 @@ def test_only_words_about_the_prompts_own_order_are_a_veto(language):
         "Start the first line of your answer with the name.",
         "Refunds are paid at the end of the month, or on the following day.",
         "Keep functions under 30 lines.",
+        "Una cita se puede anular sin coste hasta el día anterior.",
         "Name: Łukasz Wałęsa",
         "Name: محمد علي",
     ],
