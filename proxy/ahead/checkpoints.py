@@ -17,7 +17,7 @@ from proxy.prompt.prefixes import Parts, common_size, size_of
 
 LEAST_TOKENS = 128  # that a checkpoint must save a later request
 LEAST_COLD_TOKENS = 512  # of a head in which branches are guessed
-SPACING_TOKENS = 1024  # between guesses
+SPACING_TOKENS = 2048  # before each guess. Its call can take as long as reading 200
 MAX_GUESSES = 6
 MAX_COLD_STARTS = 4  # heads in a row that shared little with an earlier one; after them, guessing pauses
 # llama.cpp's limits are a half and a tenth, but in tokens, which bytes tell only roughly.
@@ -76,7 +76,7 @@ class Placement:
         if cold_starts > MAX_COLD_STARTS or head - shared < LEAST_COLD_TOKENS * density:
             return []
         spacing = round(max(SPACING_TOKENS * density, (head - shared) / MAX_GUESSES))
-        return sorted([*starts[-MAX_GUESSES:], *range(head - spacing, shared, -spacing)])
+        return sorted([*starts[-MAX_GUESSES:], *range(head - spacing, shared + spacing, -spacing)])
 
 
 def _at_branch(cache: PrefixCache, reuse: Reuse, shared: int) -> list[Checkpoint]:
