@@ -127,6 +127,8 @@ class Backlog:
             if job.rendered_anew:
                 shared = min(shared, max(job.size - job.rendered_anew, 0))
                 ready = min(ready, shared)
+        elif not job.is_static:  # another prompt may be gone unseen, and a call for text that is there costs little
+            ready = min(ready, common_size(job.prefix.parts, job.prediction.held))
         return Need(ready, shared, lost, source)
 
     def advance(self, job: Job, held: Held, read: int, tokens: int) -> None:

@@ -10,7 +10,8 @@ from proxy.ahead.forecast import Forecast, Target
 from proxy.config.models import ModelOptions
 from proxy.conversations.linking import Conversations
 from proxy.dialects.registry import CHAT
-from proxy.engines.prefix_cache import PrefixCache, as_read
+from proxy.engines.info import Retention
+from proxy.engines.prefix_cache import PrefixCache, Sender, as_read
 from proxy.engines.profiles import LLAMACPP, OLLAMA
 from proxy.model.body import RequestBody
 from proxy.model.request import ParsedRequest, RequestHead, Tenant
@@ -56,6 +57,13 @@ def test_an_earlier_conversation_neither_overwrites_nor_hides_the_latest(said):
     engine.pause()
     latest = engine.serve("B. " * said, "No. " * 100)
     assert engine.pause() == [latest]
+
+
+def test_a_prefix_is_read_though_another_conversation_once_had_it():
+    engine = Engine(Retention())
+    job = engine.serve("A.", "Yes. " * 100)
+    engine.cache.insert(job.prefix.parts, Sender(Scope("another", "m")))
+    assert engine.pause() == [job]
 
 
 def test_a_small_gain_does_not_risk_a_long_conversation_until_a_call_was_seen_to_be_reused():
