@@ -71,8 +71,7 @@ def test_a_sliding_window_and_the_next_conversation_wait_only_for_what_is_new(st
     stats = proxy.http.get("/admin/stats", headers=ADMIN).json()
     [traits] = stats["traits"]
     assert (traits["template_from"], traits["template"]["tools"]) == ("engine", "first")
-    # A window's checkpoint also covers the text before it, so here that model has resumed wherever it was asked to.
-    assert traits["resumes"] == ("checkpoints" if kind == "recurrent" else "anywhere")
+    assert traits["resumes"] == ("anywhere" if kind == "dense" else "checkpoints")
     assert 1000 < proxy.metric("ahead_used_tokens_total") <= proxy.metric("ahead_tokens_total")
     assert proxy.metric("degraded_total") == 0
 
