@@ -7,7 +7,7 @@ uvicorn, whose version is bounded for that reason.
 """
 
 import asyncio
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from functools import partial
 from typing import Any, cast
 
@@ -42,11 +42,26 @@ class _Flow(FlowControl):
 
 
 class _Transport:
-    """Gives up on a client that reads no more. asyncio would keep a closed connection until all is written."""
+    """Saves a system call for each response, and gives up on a client that reads no more.
+
+    asyncio would keep a closed connection until all is written.
+    """
 
     def __init__(self, transport: asyncio.Transport, timeout: float) -> None:
         self._transport, self._timeout = transport, timeout
-        self.write, self.is_closing = transport.write, transport.is_closing
+        self.write: Callable[[bytes], None] = transport.write
+        self.is_closing = transport.is_closing
+
+    def join_next_writes(self) -> None:
+        """The next write is a response's head, and is sent together with the one after it."""
+        self.write = self._hold
+
+    def _hold(self, head: bytes) -> None:
+        self.write = partial(self._write_after, head)
+
+    def _write_after(self, head: bytes, data: bytes) -> None:
+        self.write = self._transport.write
+        self._transport.writelines((head, data))
 
     def close(self) -> None:
         self._transport.close()
@@ -142,6 +157,8 @@ class ClientProtocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        if cycle.scope["method"] == "POST" and not cycle.waiting_for_100_continue:  # its body follows its head at once
+            cast(_Transport, self.transport).join_next_writes()
         super()._start_asgi_task(cycle, partial(_unchunked, cycle, app) if cycle.scope["http_version"] < "1.1" else app)
 
     def on_response_complete(self) -> None:
@@ -170,7 +187,7 @@ class ClientProtocol(HttpToolsProtocol):
 
     def _close(self, response: bytes = b"") -> None:
         if not self.transport.is_closing():
-            self.transport.write(response)
+            self.transport.writelines([response])  # unlike `write`, it is never held back
             self.transport.close()
         self._abandon()
 
