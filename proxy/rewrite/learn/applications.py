@@ -22,7 +22,7 @@ MAX_WINDOW_SIZE = 4_000_000  # characters of one application's samples
 LANDMARKS = 8
 TITLE_WITHIN = 8000  # characters
 YOUNG = 8  # samples, each of which is reviewed
-LONGEST_INTERVAL = 256  # samples between two reviews
+LONGEST_INTERVAL = 1024  # samples between two reviews
 NEW_PART_INTERVAL = 3  # the same, while texts have a part that no review has seen
 
 
