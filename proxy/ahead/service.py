@@ -176,8 +176,8 @@ class ReadAhead:
             try:
                 self._keep_up(watched)
                 has_news = watched.finished or self._forecast.outdated(backlog) or _uncompared(backlog)
+                watched.woken.clear()
                 if not (has_news or backlog.next(time.monotonic())):
-                    watched.woken.clear()
                     if await watched.saved.tend():
                         continue
                     with suppress(TimeoutError):
@@ -186,7 +186,8 @@ class ReadAhead:
                     continue
                 await asyncio.sleep(POLL_SECONDS)  # the answer's last chunk goes out first
                 await reader.queue.until_idle()
-                if not await self._take_exchanges(watched):
+                # If another answer has just ended, this is no pause yet, and predicting would delay the next request.
+                if watched.woken.is_set() or not await self._take_exchanges(watched):
                     continue
                 if job := _uncompared(backlog):
                     await reader.compare_renderings(job)
