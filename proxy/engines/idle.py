@@ -227,6 +227,8 @@ class IdleQueue:
             if isinstance(error, Failure):
                 raise Unavailable(error.message.rstrip(".")) from None
             raise
+        finally:
+            turn.stopped = None  # its traceback refers to the turn, and that cycle would keep the work's request
 
     async def post(self, turn: WorkTurn, path: str, body: RequestBody, needs: Needs | None) -> Reply:
         """For `WorkTurn.post`."""

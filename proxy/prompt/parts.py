@@ -25,8 +25,11 @@ TextEdit = Callable[[Literal["system", "user"], str], str]
 """Takes a piece of text with its role, and returns the text to send."""
 
 
-class Scope(NamedTuple):
-    """Whose request it is. Nothing learned or stored crosses from one scope to another."""
+class Scope(Struct, frozen=True, order=True, array_like=True, gc=False):
+    """Whose request it is. Nothing learned or stored crosses from one scope to another.
+
+    It is in the keys of the largest caches. The garbage collector would walk them all if it were a named tuple.
+    """
 
     tenant: str
     """A digest, never a credential."""

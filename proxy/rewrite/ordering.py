@@ -10,7 +10,7 @@ from proxy.rewrite.text.lists import reordered
 from proxy.rewrite.text.outline import Span
 
 
-class Move(Struct, frozen=True, array_like=True, order=True):
+class Move(Struct, frozen=True, array_like=True, order=True, gc=False):
     """A span of a text that goes elsewhere. It may lie inside another, which then goes without it."""
 
     start: int
@@ -20,14 +20,14 @@ class Move(Struct, frozen=True, array_like=True, order=True):
     """The id of the approval that allows it. Without one, it must keep the default rules."""
 
 
-class ListOrder(Struct, frozen=True, array_like=True):
+class ListOrder(Struct, frozen=True, array_like=True, gc=False):
     items: tuple[Span, ...]
     """In the order in which they are sent. They take each other's positions."""
     approval: str = ""
     """Empty for retrieved documents, which a setting allows."""
 
 
-class TextOrder(Struct, frozen=True, omit_defaults=True):
+class TextOrder(Struct, frozen=True, omit_defaults=True, gc=False):
     moves: tuple[Move, ...] = ()
     lists: tuple[ListOrder, ...] = ()
     cue: int = 0
@@ -38,7 +38,7 @@ class TextOrder(Struct, frozen=True, omit_defaults=True):
         return any(move.place in PER_TURN for move in self.moves)
 
 
-class ToolOrder(Struct, frozen=True, omit_defaults=True):
+class ToolOrder(Struct, frozen=True, omit_defaults=True, gc=False):
     by_name: bool = False
     first: frozenset[str] = frozenset()
     """The names of the tools that never vary, if others do. Those go behind them."""
@@ -53,7 +53,7 @@ AS_SENT = TextOrder()
 TOOLS_AS_SENT = ToolOrder()
 
 
-class Ordering(Struct, frozen=True, omit_defaults=True):
+class Ordering(Struct, frozen=True, omit_defaults=True, gc=False):
     system: TextOrder = AS_SENT
     """Of the pieces of the leading system text, joined."""
     tools: ToolOrder = TOOLS_AS_SENT

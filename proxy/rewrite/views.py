@@ -117,7 +117,7 @@ def facts_of(seen: Observation, order: TextOrder) -> PromptFacts:
     moves = tuple((move.place.setting, move.end - move.start) for move in order.moves[:MAX_NOTED_MOVES])
     share = min(repeated / (head + sum(sizes) or 1), 1)
     name, is_first = (application.name, application.requests == 1) if application else ("", False)
-    return PromptFacts(*seen.scope, name, is_first, share, moves)
+    return PromptFacts(seen.scope.tenant, seen.scope.model, name, is_first, share, moves)
 
 
 class Ordered(NamedTuple):
@@ -145,7 +145,8 @@ def view(
     order, tools = shown.order, shown.sample.head.tools
     tool_order = guarded_tools(layout.tool_order(shown.permissions), tools, shown.outline, shown.permissions)
     return LayoutView(
-        *scope,
+        scope.tenant,
+        scope.model,
         application.name,
         application.requests,
         list(_parts(shown, layout, samples)),

@@ -52,6 +52,7 @@ class ClientWatchdog:
         self._timeouts.checks.remove(self._check_timeout)
         if self._disconnect is not None:
             self._disconnect.cancel()
+            self._disconnect = None  # its traceback refers to this object, and a cycle would wait for the collector
 
     async def _await_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":

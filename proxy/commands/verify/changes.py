@@ -88,7 +88,8 @@ def move_reports(
             members[group].append(by_number.get(case.number))
     return [
         MoveReport(
-            *group.scope,
+            group.scope.tenant,
+            group.scope.model,
             family=group.title,
             move=group.move,
             requests=len(own),

@@ -153,48 +153,49 @@ class Outline:
 
         A unit that changes from its first word on may be a mere value, so it takes along the paragraph before it.
         """
-
-        def find(units: Sequence[Unit]) -> Iterator[Span]:
-            for unit, count in _marked(units, marks):
-                children = _marked(unit.children, marks) if unit.kind is Kind.SECTION else []
-                kinds = {self.movable.get((child.start, child.end)) for child, _ in children}
-                rest = unit.size - sum(child.size for child, _ in children)
-                least = max(SMALL_REST, SMALL_SHARE * prompt_size * (Kind.SECTION in kinds))
-                are_whole = all(self.is_whole(child.start, child.end) for child, _ in children)
-                may_leave = kinds == {Kind.SECTION} if sections_only else are_whole
-                if may_leave and sum(own for _, own in children) == count and rest > least:
-                    yield from find(unit.children)
-                else:
-                    yield unit.start, unit.end
-
         changing = {start for start, end in marks if start < end}
         found: list[Span] = []
-        for start, end in find(self.units):
+        for start, end in self._holding(self.units, marks, prompt_size, sections_only):
             lead_in = self._with_lead_in.get(end, start) if start in changing else start
             found.append((start if found and lead_in < found[-1][1] else lead_in, end))
         return found
 
+    def _holding(
+        self, units: Sequence[Unit], marks: Sequence[Span], prompt_size: int, sections_only: bool
+    ) -> Iterator[Span]:
+        for unit, count in _marked(units, marks):
+            children = _marked(unit.children, marks) if unit.kind is Kind.SECTION else []
+            kinds = {self.movable.get((child.start, child.end)) for child, _ in children}
+            rest = unit.size - sum(child.size for child, _ in children)
+            least = max(SMALL_REST, SMALL_SHARE * prompt_size * (Kind.SECTION in kinds))
+            are_whole = all(self.is_whole(child.start, child.end) for child, _ in children)
+            may_leave = kinds == {Kind.SECTION} if sections_only else are_whole
+            if may_leave and sum(own for _, own in children) == count and rest > least:
+                yield from self._holding(unit.children, marks, prompt_size, sections_only)
+            else:
+                yield unit.start, unit.end
+
     def smallest_parts(self, marks: Sequence[Span], others: Sequence[Span]) -> list[Span]:
         """As little around these spans as makes sense alone. It is kept apart from `others` where that is possible."""
+        return list(_smallest_parts(self.units, marks, others))
 
-        def find(units: Sequence[Unit]) -> Iterator[Span]:
-            for unit, count in _marked(units, marks):
-                own = marks[bisect_left(marks, (unit.start, 0)) : bisect_left(marks, (unit.end, 0))]
-                is_mixed = unit.kind is not Kind.LINE and bool(_marked([unit], others))
-                # In a tag that mostly changes, the rest may be equal by chance, as retrieved documents are.
-                size = sum(end - start for start, end in own)
-                if unit.size - size <= max(SMALL_REST, size * (unit.kind is Kind.TAG)) and not is_mixed:
-                    yield unit.start, unit.end
-                elif unit.kind is Kind.LINE:
-                    yield from own
-                elif sum(inner for _, inner in _marked(unit.children, marks)) == count:
-                    found = list(find(unit.children))
-                    is_emptied = found == [(child.start, child.end) for child in unit.children]
-                    yield from [(unit.start, unit.end)] if is_emptied and unit.kind is Kind.TAG else found
-                else:
-                    yield unit.start, unit.end
 
-        return list(find(self.units))
+def _smallest_parts(units: Sequence[Unit], marks: Sequence[Span], others: Sequence[Span]) -> Iterator[Span]:
+    for unit, count in _marked(units, marks):
+        own = marks[bisect_left(marks, (unit.start, 0)) : bisect_left(marks, (unit.end, 0))]
+        is_mixed = unit.kind is not Kind.LINE and bool(_marked([unit], others))
+        # In a tag that mostly changes, the rest may be equal by chance, as retrieved documents are.
+        size = sum(end - start for start, end in own)
+        if unit.size - size <= max(SMALL_REST, size * (unit.kind is Kind.TAG)) and not is_mixed:
+            yield unit.start, unit.end
+        elif unit.kind is Kind.LINE:
+            yield from own
+        elif sum(inner for _, inner in _marked(unit.children, marks)) == count:
+            found = list(_smallest_parts(unit.children, marks, others))
+            is_emptied = found == [(child.start, child.end) for child in unit.children]
+            yield from [(unit.start, unit.end)] if is_emptied and unit.kind is Kind.TAG else found
+        else:
+            yield unit.start, unit.end
 
 
 def _marked(units: Sequence[Unit], marks: Sequence[Span]) -> list[tuple[Unit, int]]:

@@ -127,7 +127,8 @@ class Ledger:
                 timed = before[2] if own.seconds is None or not tokens else tokens
                 entered[key] = own.calls, tokens, timed
                 seconds = (timed - before[2]) * (own.seconds or 0) / (tokens or 1)
-                line = Line(*own.scope, digest(own.title), own.calls - before[0], tokens - before[1], seconds)
+                tenant, model = own.scope.tenant, own.scope.model
+                line = Line(tenant, model, digest(own.title), own.calls - before[0], tokens - before[1], seconds)
                 lines += [line] * (entered[key] != before)
         self._applications = entered
         return lines

@@ -7,6 +7,7 @@ from statistics import fmean, median
 from msgspec import Struct
 from msgspec.structs import replace
 
+from proxy.prompt.parts import Scope
 from proxy.rewrite.suggestions import Suggestion
 from proxy.server.status.ledger import Line, Title, Totals
 from proxy.store.base import digest
@@ -108,7 +109,7 @@ def _known(seconds: float, work: float) -> float | None:
 
 
 def _offer(suggestion: Suggestion, titles: Sequence[Title], requests: Sequence[RequestView]) -> Offer:
-    wanted = (suggestion.tenant, suggestion.model), suggestion.application
+    wanted = Scope(suggestion.tenant, suggestion.model), suggestion.application
     names = {title.application for title in titles if (title.scope, title.text) == wanted}
     waits = [own.times.prefill for own in requests if own.application in names and own.cause and own.times.prefill]
     share = suggestion.saved / suggestion.prefill
