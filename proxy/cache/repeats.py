@@ -51,9 +51,8 @@ class Repeats:
         name.update(_pack((head.path, head.query, deciding, len(body))))
         return tenant, name.digest()
 
-    def take(self, name: Hashable) -> Repeat | None:
-        """Remove and return the entry. `keep` puts it back."""
-        return self._known.pop(name, None)
+    def get(self, name: Hashable) -> Repeat | None:
+        return self._known.get(name)
 
     def keep(self, name: Hashable, body: bytes, repeat: Repeat) -> None:
         self._lengths[len(body)] = True

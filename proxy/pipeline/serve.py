@@ -56,10 +56,9 @@ class Pipeline:
         """Return the whole response on a hit. Otherwise return chunks, which call the engine once they are read."""
         # 1. If these very bytes were a hit before, their key is known and they need no parsing.
         name = self.repeats.name(head, tenant, body) if self.repeats.may_know(body) else None
-        repeat = self.repeats.take(name)
+        repeat = self.repeats.get(name)
         found = await self._look_up_repeat(repeat, dialect, outcome) if repeat else None
-        if repeat and isinstance(found, Hit):
-            self.repeats.keep(name, body, repeat)
+        if isinstance(found, Hit):
             self._record(head, tenant, dialect, body)
             return found.response
 
