@@ -1,7 +1,7 @@
 """Chooses where checkpoints are placed in a prompt that the engine is about to read. Does no I/O.
 
-None lies before the end of what the engine may hold. So a call for one reads only what the request would read, and
-destroys only what the request would destroy, even where the model of the cache is wrong.
+None lies before the end of what the engine is known to hold. So a call for one reads only what the request would read,
+and destroys only what the request would destroy.
 """
 
 from itertools import pairwise
@@ -46,15 +46,17 @@ class Placement:
         retention, least = cache.retention, LEAST_TOKENS * cache.bytes_per_token
         if retention.rollback >= ANY_DEPTH:
             return []
-        recent = list(cache)[-RECENT_PROMPTS:]
-        shared = max([reuse.shared, *(common_size(held.parts, parts) for held in recent)])
+        shared = most_held(cache, parts, reuse)
         head_length = next(at for at, part in enumerate(parts) if not part.startswith(HEAD_ROLES))
         head, size = text_start(parts, head_length), size_of(parts)
         chosen = []
         # Where a conversation leaves its own past, no other prompt will follow.
         if (opens or shared <= head + least) and shared < size - len(ANSWER_OPENING):
             chosen += _at_branch(cache, reuse, shared)
-        later = self._guesses(cache, parts[: head_length + 1], shared, scope) if opens or shared < head else []
+        # A conversation whose start is unknown may have gone to the engine directly, which then holds it.
+        is_unknown = shared < least and any(part.startswith(ANSWER_OPENING) for part in parts[:-1])
+        may_guess = (opens or shared < head) and not is_unknown
+        later = self._guesses(cache, parts[: head_length + 1], shared, scope) if may_guess else []
         if transient and retention.checkpoints:
             later += _before_transient(cache, parts, transient)
         for at in later:
@@ -77,6 +79,11 @@ class Placement:
             return []
         spacing = round(max(SPACING_TOKENS * density, (head - shared) / MAX_GUESSES))
         return sorted([*starts[-MAX_GUESSES:], *range(head - spacing, shared + spacing, -spacing)])
+
+
+def most_held(cache: PrefixCache, parts: Parts, reuse: Reuse) -> int:
+    """The most that the engine is known to hold of a prompt, whether or not it would resume from there."""
+    return max([reuse.shared, *(common_size(held.parts, parts) for held in list(cache)[-RECENT_PROMPTS:])])
 
 
 def _at_branch(cache: PrefixCache, reuse: Reuse, shared: int) -> list[Checkpoint]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of, is_hidden
+from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of, is_hidden, most_held
 from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
 from proxy.ahead.exchange import is_harmless
 from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.predict import Predictor
 from proxy.ahead.reader import PLACING, Counters, Reader
+from proxy.ahead.sent_prefixes import SentPrefixes
 from proxy.dialects.caps import own_limit
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.own_calls import Priority
@@ -40,8 +41,10 @@ class Sent:
 class OpenRequests:
     """The requests on one engine that keeps prompts in slots, or reads equal cold prefixes once each."""
 
-    def __init__(self, reader: Reader, predictor: Predictor, counters: Counters, call_seconds: float) -> None:
-        self._reader, self._predictor, self._counters = reader, predictor, counters
+    def __init__(
+        self, reader: Reader, predictor: Predictor, prefixes: SentPrefixes, counters: Counters, call_seconds: float
+    ) -> None:
+        self._reader, self._predictor, self._prefixes, self._counters = reader, predictor, prefixes, counters
         self._call_seconds = call_seconds
         self._placement, self._cold_prefixes = Placement(), ColdPrefixes()
         self._answer_tokens: LRUCache[tuple[Scope, str], float] = LRUCache(MAX_APPLICATIONS)
@@ -69,7 +72,9 @@ class OpenRequests:
             work.seconds = self._call_seconds
             if reader.engine.info.profile.kind == "llamacpp" and is_hidden(cache, parts, reuse):
                 await reader.park(work)
-            if chosen := self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient):
+            chosen = self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient)
+            may_hold_more = await self._prefixes.add(parsed.scope, parts, most_held(cache, parts, reuse))
+            if chosen and not may_hold_more:
                 tokens = await reader.place(request, parts, chosen, work, label)
         sent.after = reader.latest_call and reader.latest_call.before(parts)
         return tokens

@@ -20,6 +20,7 @@ from proxy.ahead.requests import OpenRequests
 from proxy.ahead.saved_files import SavedFiles
 from proxy.ahead.saved_slots import SavedSlots, SlotCounters
 from proxy.ahead.score import POPULAR_FROM
+from proxy.ahead.sent_prefixes import SentPrefixes
 from proxy.config.settings import Settings
 from proxy.dialects.ollama.fields import options_for
 from proxy.dialects.shapes import decode_object
@@ -89,7 +90,9 @@ class ReadAhead:
         def watch(engine: Engine) -> Watched:
             reader, predictor = Reader(queues[engine], sender, traits, self._counters), self._forecast.predictor
             saved = SavedSlots(reader, SavedFiles(state, engine.name, metrics), settings.saved_slots, slot_counters)
-            return Watched(reader, OpenRequests(reader, predictor, self._counters, settings.timeouts.first_byte), saved)
+            prefixes = SentPrefixes(engine, state, metrics)
+            requests = OpenRequests(reader, predictor, prefixes, self._counters, settings.timeouts.first_byte)
+            return Watched(reader, requests, saved)
 
         self._engines = PerEngine(queues, watch)
 

@@ -158,7 +158,7 @@ class Pipeline:
         return found
 
     async def _look_up(
-        self, key: CompletionKey, plan: CachePlan, parsed: ParsedRequest, dialect: Dialect, known: dict[str, Hit | Miss]
+        self, key: CompletionKey, plan: CachePlan, parsed: ParsedRequest, dialect: Dialect, known: dict[str, Miss]
     ) -> tuple[Hit | Miss, str]:
         """Return what the store has, and the revision of its key. `known` has what was just looked up, by key.
 

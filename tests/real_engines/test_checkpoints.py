@@ -1,5 +1,6 @@
 """Each kind of model on real llama.cpp with its default slots, judged by the engine's own counts."""
 
+import math
 import random
 import re
 import time
@@ -15,7 +16,7 @@ from scripts.testbed import engines, standins
 from testkit import prose
 from testkit.commands import warmfront
 from testkit.engine import PROBE_PATHS
-from testkit.proxy import content_of
+from testkit.proxy import Proxy, content_of, in_thread
 from testkit.serving import eventually
 
 ADMIN = {"authorization": "Bearer admin"}
@@ -179,3 +180,38 @@ def test_check_says_from_where_the_model_resumes(standin, kind, monkeypatch):
     result = warmfront("check", "--upstream", standin(kind).url, "--port", 0)
     assert f"The model resumes a cached prompt {words}" in result.output
     assert "FAIL" not in result.output
+
+
+def read_for(server, proxy, system, *turns):
+    """The tokens that the engine reads between a request and its answer, with Warmfront's own calls."""
+    messages = [{"role": "assistant" if at % 2 else "user", "content": said} for at, said in enumerate(turns)]
+    before = tokens_read(server)
+    proxy.chat(messages=[{"role": "system", "content": system}, *messages], **writing(" sea", 2)).raise_for_status()
+    return tokens_read(server) - before
+
+
+def test_no_checkpoint_cuts_a_prompt_short_that_was_sent_before_a_restart(standin, tmp_path):
+    server, system = standin("dense"), text("before a restart", 24_000)
+    for said, most in ("Hello.", math.inf), ("Something else.", 30):
+        with in_thread(upstream=server.url, ahead="auto", state_dir=tmp_path) as proxy:
+            assert read_for(server, proxy, system, said) < most
+
+
+def test_no_checkpoint_cuts_a_conversation_short_that_began_without_warmfront(standin, start_proxy):
+    server, system = standin("dense"), text("direct", 24_000)
+    read_for(server, Proxy(server.port), system, "Hello.")
+    assert read_for(server, start_proxy(upstream=server.url, ahead="auto"), system, "Hello.", "Hi.", "Go on.") < 30
+
+
+def test_no_checkpoint_cuts_a_prompt_short_that_the_engine_has_parked_unexpectedly(standin, start_proxy):
+    """The two share most of their bytes, but less than half of their tokens, which is what llama.cpp goes by."""
+    server = standin("dense")
+    proxy, start = start_proxy(upstream=server.url, ahead="auto"), text("parked", 22_000)
+    one, other = (f"{start}\n{digits(name)}\n{text(name, 12_000)}" for name in ("one", "other"))
+    assert min(read_for(server, proxy, system, "Hello.") for system in (one, other)) > 3000
+    assert read_for(server, proxy, one, "Something else.") < 30
+
+
+def digits(seed):
+    rng = random.Random(seed)
+    return "\n".join(str(rng.getrandbits(128)) for _ in range(130))

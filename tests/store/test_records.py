@@ -8,6 +8,7 @@ import pytest
 
 import proxy.app  # noqa: F401 (it imports every format)
 from proxy.ahead.saved_files import Content, SavedFile, SavedFilesRecord
+from proxy.ahead.sent_prefixes import SentRecord
 from proxy.cache.completions import Completion
 from proxy.cache.marks import Joined, Mark
 from proxy.cache.purges import PurgeLog
@@ -38,6 +39,7 @@ RECORDS = {
     "purges-v1": PurgeLog({"0f": Purge("a1", None), "1e": Purge(None, "smol")}),
     "response-v1": Owner("a1", "http://gpu-1:8000"),
     "route-v1": Route("http://gpu-1:8000"),
+    "sent-v1": SentRecord("<__media_0f__>", [3, 5]),
     "saved-files-v1": SavedFilesRecord(
         {
             "warmfront-0f.bin": SavedFile(
