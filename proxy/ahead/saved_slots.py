@@ -102,7 +102,8 @@ class SavedSlots:
         with self._reporting():
             async with asyncio.timeout(SWAP_SECONDS):
                 if self._reader.backlog.jobs:
-                    await self._engine.refresh()
+                    async with self._holding_requests():  # or llama-swap is not asked which weights it runs
+                        await self._engine.refresh()
                 while self.may_swap(parsed) and (job := self._next(reserve=0)):
                     async with self._alone(self._work(job.model, Priority.FOR_REQUEST, job.parsed)) as turn:
                         if read := await self._read(turn, job):
@@ -355,9 +356,14 @@ class SavedSlots:
     @asynccontextmanager
     async def _alone(self, work: Work) -> AsyncIterator[WorkTurn]:
         """A turn for which new requests wait."""
-        async with self._lock, self._queue.turn(work) as turn:
+        async with self._holding_requests(), self._queue.turn(work) as turn:
+            yield turn
+
+    @asynccontextmanager
+    async def _holding_requests(self) -> AsyncIterator[None]:
+        async with self._lock:
             with self._engine.front.holding_requests():
-                yield turn
+                yield
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -117,6 +117,14 @@ def test_a_conversation_is_saved_before_a_swap_and_restored_after_it(swap, start
     assert proxy.metric("degraded_total") == 0
 
 
+def test_a_model_that_was_not_yet_described_is_saved_under_its_own_weights(swap, start_proxy, monkeypatch):
+    monkeypatch.setattr("proxy.engines.idle.IdleQueue.answered", lambda *_: None)  # as if the next request came first
+    chat = Chat(proxy := start_proxy(ahead="auto"), swap, "a")
+    chat.turn()
+    other_model(proxy)
+    assert chat.turn() < 200
+
+
 def test_a_save_that_a_swap_interrupts_is_made_before_the_swap(swap, start_proxy):
     swap.holds_a_read = True
     chat = Chat(proxy := start_proxy(ahead="auto"), swap, "a")
