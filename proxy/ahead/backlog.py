@@ -176,6 +176,8 @@ class Backlog:
             is_own = owners[0].prediction is prediction
             if job.is_static or not score.may_destroy or (is_own and any(other.read_to for other in owners)):
                 return False
+            if victim is need.victim and need.lost and owners[0].prediction.is_later_than(prediction):
+                return False
             # Its own conversation needs the destroyed text only if the guess is wrong.
             risked += lost * owners[0].likelihood(now) * (1 - score.accuracy if is_own else LOSS_WEIGHT)
         return not risked or job.likelihood(now) * score.accuracy * gain > risked

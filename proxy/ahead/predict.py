@@ -125,6 +125,10 @@ class Prediction:
         score = self.score
         return score.continued > 0 and score.continuation_rate >= LEAST_CONTINUED
 
+    def is_later_than(self, other: "Prediction") -> bool:
+        """Whether the user has turned from the other conversation to this one. A side request is no conversation."""
+        return self.at > other.at and self.pays
+
     def likelihood(self, now: float, *, of_opening: bool = False) -> float:
         """The chance that it is needed next, or else its application's fixed prefix, for comparing predictions."""
         rate = self.score.continuation_rate

@@ -59,6 +59,14 @@ def test_an_earlier_conversation_neither_overwrites_nor_hides_the_latest(said):
     assert engine.pause() == [latest]
 
 
+def test_a_long_conversation_is_not_brought_back_over_the_new_chat_that_followed_it():
+    engine = Engine(replace(LLAMACPP.retention, slots=4))
+    engine.serve("A. " * 900, "Yes. " * 20)
+    engine.pause()
+    engine.serve("B. " * 100, "No. " * 20)
+    assert [job.prediction.exchange.prompt.turns[0].text[0] for job in engine.pause()] in ([], ["B"])
+
+
 def test_a_prefix_is_read_though_another_conversation_once_had_it():
     engine = Engine(Retention())
     job = engine.serve("A.", "Yes. " * 100)
