@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from proxy.ahead.positions import line_start, text_start
+from proxy.ahead.positions import first, line_start, text_start
 from proxy.engines.prefix_cache import ANSWER_OPENING, RESTORED_FROM_SHARE, SIMILAR_SHARE, PrefixCache, Reuse
 from proxy.engines.resuming import ANY_DEPTH
 from proxy.prompt.parts import Scope, Turn
@@ -53,18 +53,14 @@ class Placement:
         # Where a conversation leaves its own past, no other prompt will follow.
         if (opens or shared <= head + least) and shared < size - len(ANSWER_OPENING):
             chosen += _at_branch(cache, reuse, shared)
-        # A conversation whose start is unknown may have gone to the engine directly, which then holds it.
-        is_unknown = shared < least and any(part.startswith(ANSWER_OPENING) for part in parts[:-1])
-        may_guess = (opens or shared < head) and not is_unknown
-        later = self._guesses(cache, parts[: head_length + 1], shared, scope) if may_guess else []
+        later = self._guesses(cache, parts[: head_length + 1], shared, scope) if opens or shared < head else []
         if transient and retention.checkpoints:
             later += _before_transient(cache, parts, transient)
         for at in later:
             if at > shared and at - (chosen[-1].at if chosen else reuse.size) >= least:
                 chosen.append(Checkpoint(at))
-        ends = [*(checkpoint.at for checkpoint in chosen), size]
-        while chosen and any(at < SAME_SLOT_FROM_SHARE * end for at, end in pairwise(ends)):
-            del chosen[0], ends[0]  # what follows it would get another slot
+        while chosen and not _takes_slot_of_request(cache, parts, reuse, chosen):
+            del chosen[0]
         text = b"".join(parts) if chosen else b""
         return [Checkpoint(line_start(text, at), depth) for at, depth in chosen]
 
@@ -84,6 +80,17 @@ class Placement:
 def most_held(cache: PrefixCache, parts: Parts, reuse: Reuse) -> int:
     """The most that the engine is known to hold of a prompt, whether or not it would resume from there."""
     return max([reuse.shared, *(common_size(held.parts, parts) for held in list(cache)[-RECENT_PROMPTS:])])
+
+
+def has_answer_after(parts: Parts, size: int) -> bool:
+    return any(part.startswith(ANSWER_OPENING) for part in parts[len(first(parts, size)) : -1])
+
+
+def _takes_slot_of_request(cache: PrefixCache, parts: Parts, reuse: Reuse, chosen: list[Checkpoint]) -> bool:
+    """llama.cpp picks a slot by the share of a prompt that it holds, so a shorter prompt may get another."""
+    ends = [*(checkpoint.at for checkpoint in chosen), size_of(parts)]
+    stay_together = all(at >= SAME_SLOT_FROM_SHARE * end for at, end in pairwise(ends))
+    return stay_together and cache.match(first(parts, ends[0])).lost <= reuse.lost
 
 
 def _at_branch(cache: PrefixCache, reuse: Reuse, shared: int) -> list[Checkpoint]:

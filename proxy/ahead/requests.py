@@ -1,17 +1,20 @@
 """What happens just before a request is sent: it may wait for an equal prefix, and have checkpoints placed in it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from cachetools import LRUCache
 
-from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of, is_hidden, most_held
+from proxy.ahead.checkpoints import LEAST_TOKENS, Placement, depth_of, has_answer_after, is_hidden, most_held
 from proxy.ahead.cold_prefixes import ColdPrefix, ColdPrefixes
 from proxy.ahead.exchange import is_harmless
 from proxy.ahead.latest_call import LatestCall
 from proxy.ahead.predict import Predictor
 from proxy.ahead.reader import PLACING, Counters, Reader
 from proxy.ahead.sent_prefixes import SentPrefixes
+from proxy.conversations.linking import Link
 from proxy.dialects.caps import own_limit
+from proxy.engines.idle import Work
 from proxy.engines.observers import FinishedExchange
 from proxy.engines.own_calls import Priority
 from proxy.engines.resuming import as_measured
@@ -55,29 +58,39 @@ class OpenRequests:
         parsed, reader, link = request.parsed, self._reader, request.link
         if request.prepared is None or not (parts := request.prepared.parts):
             return 0
-        cache, sender = reader.engine.prefix_cache(parsed.scope.model), sender_of(parsed.scope, request.body.fields)
+        cache = reader.engine.prefix_cache(parsed.scope.model)
         cold, has_waited = await self._wait_for_prefix(request, parts)
         if has_waited:
             self._counters.waited.labels(label).inc()
         for other in self._sent.values():
             other.is_alone = False
         sent = self._sent[id(parsed)] = Sent(cold, is_alone=not self._sent)
-        tokens, has_free_slot = 0, len(self._sent) <= (cache.retention.slots or 0)
-        if link and has_free_slot and reader.can_place(request, model) and is_harmless(parsed):
-            reuse, transient = cache.match(parts, sender), self._predictor.transient(parsed, link)
-            opens = link.previous is None or not link.certain
-            if opens and cache.slots[-1:] == [reuse.source]:
-                sent.depth = depth_of(cache, reuse)
-            work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
-            work.seconds = self._call_seconds
-            if reader.engine.info.profile.kind == "llamacpp" and is_hidden(cache, parts, reuse):
-                await reader.park(work)
-            chosen = self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient)
-            may_hold_more = await self._prefixes.add(parsed.scope, parts, most_held(cache, parts, reuse))
-            if chosen and not may_hold_more:
-                tokens = await reader.place(request, parts, chosen, work, label)
+        tokens = 0
+        if link and reader.engine.info.profile.places_checkpoints and is_harmless(parsed):
+            known = most_held(cache, parts, cache.match(parts))
+            was_sent = await self._prefixes.add(model, parts, known)
+            began_elsewhere = link.previous is None and has_answer_after(parts, known)
+            has_free_slot = len(self._sent) <= (cache.retention.slots or 0)
+            # If the engine may hold more of the request than is known, a call could only cut that short.
+            if has_free_slot and reader.can_place(request, model) and not (was_sent or began_elsewhere):
+                work = reader.work(PLACING, model, Priority.FOR_REQUEST, parsed, on_any_server=on_any_server)
+                work.seconds = self._call_seconds
+                tokens = await self._place(request, parts, link, sent, work, label)
         sent.after = reader.latest_call and reader.latest_call.before(parts)
         return tokens
+
+    async def _place(
+        self, request: EngineRequest, parts: Parts, link: Link[Any], sent: Sent, work: Work, label: str
+    ) -> int:
+        parsed, reader = request.parsed, self._reader
+        cache, opens = reader.engine.prefix_cache(parsed.scope.model), link.previous is None or not link.certain
+        reuse, transient = cache.match(parts), self._predictor.transient(parsed, link)
+        if opens and cache.slots[-1:] == [reuse.source]:
+            sent.depth = depth_of(cache, reuse)
+        if reader.engine.info.profile.kind == "llamacpp" and is_hidden(cache, parts, reuse):
+            await reader.park(work)
+        chosen = self._placement.choose(cache, parts, reuse, parsed.scope, opens=opens, transient=transient)
+        return await reader.place(request, parts, chosen, work, label) if chosen else 0
 
     def answering(self, parsed: ParsedRequest) -> None:
         if (sent := self._sent.get(id(parsed))) and sent.cold:

@@ -26,20 +26,20 @@ class SentRecord(Record, tag=1, frozen=True):
 
 
 class SentPrefixes:
-    """For one engine."""
+    """For one engine. The tenants share a record, as they share its slots."""
 
     def __init__(self, engine: Engine, store: Store, metrics: Metrics) -> None:
         self._engine, self._store = engine, store
         self._records = RecordDecoder(SentRecord, metrics)
 
-    async def add(self, scope: Scope, parts: Parts, known: int) -> bool:
+    async def add(self, model: str, parts: Parts, known: int) -> bool:
         """Note a prompt. Returns whether more than its first `known` bytes were sent before."""
         size = size_of(parts)
         lengths = [length for length in LENGTHS if length <= size]
         if not lengths or lengths[-1] <= known:
             return False
-        key, digests = key_for("route", scope, f"sent-{digest(self._engine.name)}"), _digests(parts, lengths)
-        started, record = self._engine.prefix_cache(scope.model).started, self._records.open(await self._store.get(key))
+        key, digests = key_for("route", Scope("", model), f"sent-{digest(self._engine.name)}"), _digests(parts, lengths)
+        started, record = self._engine.prefix_cache(model).started, self._records.open(await self._store.get(key))
         earlier = record.digests if record and record.started == started else []
         kept = [one for one in earlier if one not in digests]
         self._store.put(key, encode(SentRecord(started, [*kept, *digests][-MAX_DIGESTS:])), LIFETIME)

@@ -182,11 +182,12 @@ def test_check_says_from_where_the_model_resumes(standin, kind, monkeypatch):
     assert "FAIL" not in result.output
 
 
-def read_for(server, proxy, system, *turns):
+def read_for(server, proxy, system, *turns, key="one"):
     """The tokens that the engine reads between a request and its answer, with Warmfront's own calls."""
     messages = [{"role": "assistant" if at % 2 else "user", "content": said} for at, said in enumerate(turns)]
     before = tokens_read(server)
-    proxy.chat(messages=[{"role": "system", "content": system}, *messages], **writing(" sea", 2)).raise_for_status()
+    messages, headers = [{"role": "system", "content": system}, *messages], {"authorization": f"Bearer {key}"}
+    proxy.chat(messages=messages, headers=headers, **writing(" sea", 2)).raise_for_status()
     return tokens_read(server) - before
 
 
@@ -194,13 +195,23 @@ def test_no_checkpoint_cuts_a_prompt_short_that_was_sent_before_a_restart(standi
     server, system = standin("dense"), text("before a restart", 24_000)
     for said, most in ("Hello.", math.inf), ("Something else.", 30):
         with in_thread(upstream=server.url, ahead="auto", state_dir=tmp_path) as proxy:
-            assert read_for(server, proxy, system, said) < most
+            assert read_for(server, proxy, system, said, key=said) < most
 
 
 def test_no_checkpoint_cuts_a_conversation_short_that_began_without_warmfront(standin, start_proxy):
-    server, system = standin("dense"), text("direct", 24_000)
-    read_for(server, Proxy(server.port), system, "Hello.")
-    assert read_for(server, start_proxy(upstream=server.url, ahead="auto"), system, "Hello.", "Hi.", "Go on.") < 30
+    server, system, openings = standin("dense"), text("direct", 3000), [text(name, 8000) for name in ("A", "B")]
+    for said in openings:
+        read_for(server, Proxy(server.port), system, said)
+    proxy = start_proxy(upstream=server.url, ahead="auto")
+    assert max(read_for(server, proxy, system, said, "Hi.", "Go on.") for said in openings) < 30
+
+
+def test_no_checkpoint_takes_the_slot_of_a_chat_that_its_request_would_leave_alone(standin, start_proxy):
+    server, start, said = standin("dense"), text("preamble", 2400), text("chat", 1600)
+    proxy = start_proxy(upstream=server.url, ahead="auto")
+    read_for(server, proxy, start, said)
+    read_for(server, proxy, f"{start}\n{text('another application', 26_000)}", "Hello.")
+    assert read_for(server, proxy, start, said, "Hi.", "Go on.") < 30
 
 
 def test_no_checkpoint_cuts_a_prompt_short_that_the_engine_has_parked_unexpectedly(standin, start_proxy):
