@@ -21,7 +21,7 @@ from proxy.engines.resuming import as_measured
 from proxy.model.request import ParsedRequest
 from proxy.pipeline.send import EngineRequest
 from proxy.prompt.parts import Scope
-from proxy.prompt.prefixes import Parts
+from proxy.prompt.prefixes import Parts, size_of
 from proxy.tokens.engine_call import sender_of
 
 MAX_APPLICATIONS = 1024
@@ -37,6 +37,8 @@ class Sent:
     """The call that the request should resume from."""
     depth: int = 0
     """Or how far back it should resume from the engine's latest prompt."""
+    known_share: float | None = None
+    """If it seems to have begun without Warmfront, how much of it the engine is known to hold."""
     is_alone: bool = False
     """Whether it has had the engine to itself. Otherwise its counts prove nothing."""
 
@@ -51,6 +53,8 @@ class OpenRequests:
         self._call_seconds = call_seconds
         self._placement, self._cold_prefixes = Placement(), ColdPrefixes()
         self._answer_tokens: LRUCache[tuple[Scope, str], float] = LRUCache(MAX_APPLICATIONS)
+        self._writes_history: LRUCache[tuple[Scope, str], bool] = LRUCache(MAX_APPLICATIONS)
+        """The applications that make up earlier turns, as examples or to pass on files."""
         self._sent: dict[int, Sent] = {}
 
     async def prepare(self, request: EngineRequest, model: str, label: str, *, on_any_server: bool) -> int:
@@ -69,7 +73,11 @@ class OpenRequests:
         if link and reader.engine.info.profile.places_checkpoints and is_harmless(parsed):
             known = most_held(cache, parts, cache.match(parts))
             was_sent = await self._prefixes.add(model, parts, known)
-            began_elsewhere = link.previous is None and has_answer_after(parts, known)
+            has_unknown_history = link.previous is None and has_answer_after(parts, known)
+            if began_elsewhere := has_unknown_history and not self._writes_history.get(
+                (parsed.scope, link.application)
+            ):
+                sent.known_share = known / size_of(parts)
             has_free_slot = len(self._sent) <= (cache.retention.slots or 0)
             # If the engine may hold more of the request than is known, a call could only cut that short.
             if has_free_slot and reader.can_place(request, model) and not (was_sent or began_elsewhere):
@@ -100,8 +108,11 @@ class OpenRequests:
         parsed, usage = exchange.parsed, exchange.usage
         if (sent := self._sent.get(id(parsed))) is None:
             return
+        key = (parsed.scope, exchange.link.application if exchange.link else "")
+        if sent.known_share is not None:  # if the engine did not have that history either, it never wrote it
+            expected = sent.known_share * (usage.prompt or 0)
+            self._writes_history[key] = (exchange.reported_cached or 0) <= expected + LEAST_TOKENS
         if usage.output is not None:
-            key = (parsed.scope, exchange.link.application if exchange.link else "")
             mean = self._answer_tokens.get(key, usage.output)
             self._answer_tokens[key] = mean + ANSWER_WEIGHT * (usage.output - mean)
         if sent.is_alone and exchange.reported_cached is not None:

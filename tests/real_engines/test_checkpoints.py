@@ -206,6 +206,13 @@ def test_no_checkpoint_cuts_a_conversation_short_that_began_without_warmfront(st
     assert max(read_for(server, proxy, system, said, "Hi.", "Go on.") for said in openings) < 30
 
 
+def test_an_application_that_makes_up_its_history_gets_checkpoints(standin, start_proxy):
+    server, system = standin("recurrent"), text("made up", 8000)
+    proxy = start_proxy(upstream=server.url, ahead="auto")
+    read = [read_for(server, proxy, system, text(file, 4000), "Ok.", f"Edit file {file}.") for file in range(4)]
+    assert read[-1] < 0.4 * read[0]  # directly, each reads all
+
+
 def test_no_checkpoint_takes_the_slot_of_a_chat_that_its_request_would_leave_alone(standin, start_proxy):
     server, start, said = standin("dense"), text("preamble", 2400), text("chat", 1600)
     proxy = start_proxy(upstream=server.url, ahead="auto")
