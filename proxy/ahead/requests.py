@@ -74,9 +74,8 @@ class OpenRequests:
             known = most_held(cache, parts, cache.match(parts))
             was_sent = await self._prefixes.add(model, parts, known)
             has_unknown_history = link.previous is None and has_answer_after(parts, known)
-            if began_elsewhere := has_unknown_history and not self._writes_history.get(
-                (parsed.scope, link.application)
-            ):
+            began_elsewhere = has_unknown_history and not self._writes_history.get((parsed.scope, link.application))
+            if began_elsewhere:
                 sent.known_share = known / size_of(parts)
             has_free_slot = len(self._sent) <= (cache.retention.slots or 0)
             # If the engine may hold more of the request than is known, a call could only cut that short.

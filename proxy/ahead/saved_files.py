@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_64
 
+from proxy.ahead.digests import prefix_digests
 from proxy.engines.slot_files import Fingerprint
 from proxy.prompt.parts import Scope
 from proxy.store.base import PREFIX, Purge, Store, digest
@@ -148,10 +148,7 @@ def digests_of(text: bytes) -> tuple[int, ...]:
 
 
 def _prefixes(text: bytes, size: int) -> Iterator[tuple[int, int]]:
-    hasher, view, start = xxh3_64(), memoryview(text), 0
-    for step in range(1, STEPS + 1):
-        hasher.update(view[start : (start := size * step // STEPS)])
-        yield start, hasher.intdigest()
+    return prefix_digests(text, (size * step // STEPS for step in range(1, STEPS + 1)))
 
 
 def _purged(files: Files, purge: Purge) -> Files:

@@ -4,8 +4,7 @@
 the engine has parked. A call that ends inside such a prompt would cut it short, or hide it from the request.
 """
 
-from xxhash import xxh3_64
-
+from proxy.ahead.digests import prefix_digests
 from proxy.engines.engine import Engine
 from proxy.prompt.parts import Scope
 from proxy.prompt.prefixes import Parts, size_of
@@ -38,18 +37,10 @@ class SentPrefixes:
         lengths = [length for length in LENGTHS if length <= size]
         if not lengths or lengths[-1] <= known:
             return False
-        key, digests = key_for("route", Scope("", model), f"sent-{digest(self._engine.name)}"), _digests(parts, lengths)
+        key = key_for("route", Scope("", model), f"sent-{digest(self._engine.name)}")
+        digests = {one: length for length, one in prefix_digests(b"".join(parts), lengths)}
         started, record = self._engine.prefix_cache(model).started, self._records.open(await self._store.get(key))
         earlier = record.digests if record and record.started == started else []
         kept = [one for one in earlier if one not in digests]
         self._store.put(key, encode(SentRecord(started, [*kept, *digests][-MAX_DIGESTS:])), LIFETIME)
         return any(digests.get(one, 0) > known for one in earlier)
-
-
-def _digests(parts: Parts, lengths: list[int]) -> dict[int, int]:
-    """The length of each prefix, by its digest."""
-    text, state, found = memoryview(b"".join(parts)), xxh3_64(), {}
-    for start, end in zip([0, *lengths], lengths, strict=False):
-        state.update(text[start:end])
-        found[state.intdigest()] = end
-    return found
