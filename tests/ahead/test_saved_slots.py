@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from os.path import commonprefix
 
 import pytest
@@ -163,6 +164,9 @@ def test_without_files_a_model_that_comes_back_reads_its_most_used_prefix(swap, 
     for _ in range(2):
         other_model(proxy)
     eventually(lambda: "/upstream/b/apply-template" in [call.path for call in swap.engine.calls])
+    calls = 0
+    while calls < (calls := len(swap.engine.calls)):  # a call to "b" that is under way would swap back
+        time.sleep(0.3)
     swap.load("a")  # as a client of llama-swap's own would
     eventually(lambda: chat.messages[0]["content"] in swap.slot)
     assert (swap.loads, swap.files) == (["a", "b", "a"], {})
